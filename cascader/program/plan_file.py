@@ -72,6 +72,7 @@ class RuntimeNeeds(Entry, frozen=True):
     uncounted: tuple[str, ...]  # operators whose kernels may take more of the arena
     fixed_io: tuple[int, ...]  # tensors held apart that cannot have a region of their own
     warnings: tuple[str, ...]  # what may keep the compiled model from running
+    obstacles: tuple[str, ...] = ()  # what does keep it from running, each with its remedy
 
 
 class Point(Entry, frozen=True):
