@@ -1,5 +1,6 @@
 """Files that a release wrote still verify and compile. `tests/data/released` has them by commit."""
 
+import json
 from contextlib import chdir
 from pathlib import Path
 
@@ -18,8 +19,9 @@ def name_of(path):
 
 
 def model_of(path):
-    stem = path.stem.removesuffix("_npu")
-    return next(p for s in (".te", ".tflite") if (p := path.with_name(stem + s)).exists())
+    if path.suffix == ".json":
+        return path.with_name(json.loads(path.read_bytes())["model"]["name"])
+    return path.with_name(path.name.replace("_npu", ""))
 
 
 @pytest.mark.parametrize("path", [*PLANS, *COMPILED], ids=name_of)
