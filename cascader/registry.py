@@ -36,7 +36,7 @@ class UnknownOperatorError(RegistryError, LookupError, AttributeError):
         return f"Operator {self.args[0]!r} is not registered.{remedy}"
 
 
-class _Entry(NamedTuple):
+class _Attribute(NamedTuple):
     value: Any
     level: int
 
@@ -50,7 +50,7 @@ class Op:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _Attribute] = {}
 
     @staticmethod
     def get(name: str) -> Op:
@@ -78,7 +78,7 @@ class Op:
         with _lock:
             current = self._entries.get(key)
             if current is None or level > current.level:
-                self._entries[key] = _Entry(value, level)
+                self._entries[key] = _Attribute(value, level)
             elif level == current.level:
                 raise RegistryError(
                     f"attribute {key!r} of operator {self.name!r} is already registered at the "

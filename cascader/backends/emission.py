@@ -44,7 +44,7 @@ def command_bytes(program: Program, device: Device, block_dependencies: Sequence
     for buffer in program.buffers:
         region = region_of(device, buffer)
         places[buffer.id] = (-1 - buffer.id, 0) if region is None else (region, buffer.offset)
-    table = _Table(program.steps, device.npu, places, block_dependencies, strict=False)
+    table = _RegisterTable(program.steps, device.npu, places, block_dependencies, strict=False)
     on_npu = np.array([not isinstance(step, CpuStep) for step in program.steps], bool)
     sizes: Ints = WORD_BYTES * (on_npu & np.append(~on_npu[1:], True))
     sizes += len(table.encoder.opening(device.npu)) * (on_npu & np.append(True, ~on_npu[:-1]))
@@ -56,7 +56,7 @@ def command_bytes(program: Program, device: Device, block_dependencies: Sequence
 def generate_payload(steps: Sequence[NpuStep | DmaStep], npu: Npu, places: Places) -> bytes:
     """What the driver is given to run `steps`."""
     dependencies = [step.block_dependency if isinstance(step, NpuStep) else 0 for step in steps]
-    table = _Table(steps, npu, places, dependencies, strict=True)
+    table = _RegisterTable(steps, npu, places, dependencies, strict=True)
     ranks = {name: rank for rank, name in enumerate(table.encoder.ORDER)}
     writes = [
         (row, ranks[name], value)
@@ -88,7 +88,7 @@ class _Changes(NamedTuple):
     written: NDArray[np.bool_]
 
 
-class _Table:
+class _RegisterTable:
     """A row for each transfer and each start of the kernel, and a column for each command.
 
     Unless it is `strict`, a step that cannot be encoded sets less: it can be planned all the same.

@@ -37,7 +37,7 @@ _SPACE_BYTES = 1 << 44  # memories are laid this far apart, so that one number i
 _ORIGINS = {memory: (index + 1) * _SPACE_BYTES for index, memory in enumerate(Memory)}
 
 
-class _Placed(NamedTuple):
+class _LocatedMap(NamedTuple):
     """A feature map at its address."""
 
     form: tuple[Any, ...]  # equal for maps that differ only by a move
@@ -134,8 +134,8 @@ class _Queues:
         self.dmas: list[_Accesses] = []
         self.kernels: list[NpuStep | _Accesses] = []  # their accesses, once those are needed
         self.before: NpuStep | None = None
-        self.written: _Placed | None = None
-        self.placed: dict[FeatureMap, _Placed] = {}
+        self.written: _LocatedMap | None = None
+        self.placed: dict[FeatureMap, _LocatedMap] = {}
 
     def issue(self, step: Step) -> tuple[int, int | None, int | None]:
         """The step's block dependency, and its waits for transfers and for kernels."""
@@ -178,13 +178,13 @@ class _Queues:
             writes += ((0, TABLE_BYTES),)
         return _Accesses(reads, writes)
 
-    def _place(self, feature_map: FeatureMap) -> _Placed:
+    def _place(self, feature_map: FeatureMap) -> _LocatedMap:
         placed = self.placed.get(feature_map)
         if placed is None:
             placed = self.placed[feature_map] = self._move(feature_map)
         return placed
 
-    def _move(self, feature_map: FeatureMap) -> _Placed:
+    def _move(self, feature_map: FeatureMap) -> _LocatedMap:
         """Stripes walk through memory, but take few forms: measure each once, from its corner."""
         first = feature_map.tiles.offsets[0]
         key = (
@@ -198,11 +198,11 @@ class _Queues:
             tiles = tuple((start - first, stop - first) for start, stop, _ in whole(feature_map))
             low = min((start for start, _ in tiles), default=0)
             high = max((stop for _, stop in tiles), default=0)
-            known.append(_Placed(key, 0, low, high, tiles))
-        form: _Placed = known[0]
+            known.append(_LocatedMap(key, 0, low, high, tiles))
+        form: _LocatedMap = known[0]
         corner = self.bases[feature_map.buffer] + first
         tiles = tuple([(corner + start, corner + stop) for start, stop in form.tiles])
-        return _Placed(form.form, corner, corner + form.start, corner + form.stop, tiles)
+        return _LocatedMap(form.form, corner, corner + form.start, corner + form.stop, tiles)
 
     def _block_dependency(self, step: NpuStep) -> int:
         before, written = self.before, self.written

@@ -167,7 +167,7 @@ def _taps(
     )
 
 
-class _Kernel:
+class _BlasFilter:
     """A filter laid out for BLAS, in the narrowest float that holds every sum exactly."""
 
     def __init__(self, filter: Filter, operation: Operation) -> None:
@@ -185,13 +185,13 @@ class _Kernel:
         self.scale = Scaler(scale[0], scale[1], operation.rounding)
 
 
-_KERNELS: WeakKeyDictionary[Filter, dict[Operation, _Kernel]] = WeakKeyDictionary()
+_KERNELS: WeakKeyDictionary[Filter, dict[Operation, _BlasFilter]] = WeakKeyDictionary()
 
 
-def _kernel(filter: Filter, operation: Operation) -> _Kernel:
+def _kernel(filter: Filter, operation: Operation) -> _BlasFilter:
     kernels = _KERNELS.setdefault(filter, {})
     if operation not in kernels:
-        kernels[operation] = _Kernel(filter, operation)
+        kernels[operation] = _BlasFilter(filter, operation)
     return kernels[operation]
 
 

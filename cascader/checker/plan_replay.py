@@ -14,7 +14,7 @@ from cascader.checker.machine import Machine, Progress
 from cascader.checker.pieces import bytes_in, check_pieces
 from cascader.checker.plan_sums import claimed_sizes
 from cascader.checker.plan_weights import layout_for
-from cascader.checker.residents import Residents
+from cascader.checker.residents import ResidentCopies
 from cascader.checker.scaling import Array
 from cascader.checker.tags import Tags, box_of
 from cascader.checker.windows import Axis, axes_of
@@ -50,7 +50,7 @@ class PlanReplay(Machine):
 
     def replay(self, progress: Progress | None) -> None:
         self._load()
-        residents = Residents(self._plan, self.arenas)
+        residents = ResidentCopies(self._plan, self.arenas)
         self.run(range(len(self.program.steps)), progress)
         for part in self._graph.part_order:
             if _is_on_cpu(part) and part not in self._striped and self._cpu_runs[part] != 1:

@@ -11,7 +11,7 @@ from cascader.program.steps import COMMANDS_BUFFER, Buffer, Span
 _COMMANDS_TAG = -1  # which no tensor and no weight has
 
 
-class Residents:
+class ResidentCopies:
     """Makes the copies, from flash that has been filled already."""
 
     def __init__(self, plan: Plan, arenas: Arenas) -> None:

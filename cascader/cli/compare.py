@@ -13,7 +13,7 @@ from cascader.options import SearchOptions
 
 @click.command(
     "compare",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader compare model.tflite --device ethos-u55-256

@@ -27,7 +27,7 @@ _FORMATS = ("tflite", "raw", "c")  # the names in `containers.formats`, which is
 
 @click.command(
     "compile",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader compile model.tflite --board himax-we2 --sram 200KiB -o model_npu.tflite

@@ -13,7 +13,7 @@ from cascader.options import ReadOptions
 
 @click.command(
     "convert",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader convert model.tflite -o model.te

@@ -7,7 +7,7 @@ from cascader.cli import flags, output
 
 @click.command(
     "devices",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader devices

@@ -28,7 +28,7 @@ class _Flag(click.Option):
     heading = ""
 
 
-class Command(click.Command):
+class SectionedCommand(click.Command):
     """A command whose help sorts the shared flags under headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

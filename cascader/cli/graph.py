@@ -8,7 +8,7 @@ from cascader.options import ReadOptions
 
 @click.command(
     "graph",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader graph model.tflite

@@ -19,7 +19,7 @@ _UNPLACED = (
 
 @click.command(
     "inspect",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader inspect model_vela.tflite

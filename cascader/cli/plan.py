@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @click.command(
     "plan",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader plan model.tflite --device ethos-u55-256 --sram 256KiB

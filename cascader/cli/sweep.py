@@ -31,7 +31,7 @@ def _budgets(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]
 
 @click.command(
     "sweep",
-    cls=flags.Command,
+    cls=flags.SectionedCommand,
     epilog="""\b
 Examples:
   cascader sweep model.tflite --sram 128KiB,256KiB --max-latency 33ms

@@ -27,7 +27,10 @@ _RULE = "*" * 79
 
 
 @click.command(
-    "vela", cls=flags.Command, epilog=_EXAMPLES, context_settings={"ignore_unknown_options": True}
+    "vela",
+    cls=flags.SectionedCommand,
+    epilog=_EXAMPLES,
+    context_settings={"ignore_unknown_options": True},
 )
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="NETWORK [VELA'S OPTIONS]")
 def command(arguments: tuple[str, ...]) -> None:

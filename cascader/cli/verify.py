@@ -21,7 +21,7 @@ Examples:
 """
 
 
-@click.command("verify", cls=flags.Command, epilog=_EXAMPLES)
+@click.command("verify", cls=flags.SectionedCommand, epilog=_EXAMPLES)
 @click.argument("model", type=flags.FILE)
 @click.argument("result", type=flags.FILE, metavar="PLAN.json|COMPILED")
 @click.option(

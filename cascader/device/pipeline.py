@@ -22,8 +22,8 @@ from cascader.device.transfers import (
     EXTERNAL_PORT,
     SRAM_PORT,
     Amount,
+    BlockPass,
     Transfer,
-    Walk,
     feature_map_transfer,
     linear_transfer,
     port_cycles,
@@ -168,21 +168,21 @@ def _loads(
         rows, columns = taps * y.extent, x.extent * inputs / outputs + taps * x.blocks
     pieces = x.blocks * ceil_div(window.span_x, SUBKERNEL)
     if demand.input_depth is None:
-        walk = Walk(rows, columns, pieces, z.extent, z.blocks)
+        walk = BlockPass(rows, columns, pieces, z.extent, z.blocks)
     else:
         npu, one_piece = device.npu, max(window.span_y, window.span_x) <= SUBKERNEL
         kept = one_piece and datapath_of(npu).keeps_input(
             npu, demand, job.ifm_depth, y.first, x.first
         )
         passes = z.blocks - (z.blocks - 1) * kept
-        walk = Walk(rows, columns, pieces, job.ifm_depth, _slices(setting), passes)
+        walk = BlockPass(rows, columns, pieces, job.ifm_depth, _slices(setting), passes)
     fills = y.blocks * x.blocks * walk.depth_pieces * walk.passes
     loads = [feature_map_transfer(device, job.ifm, demand.element_bytes, walk, ahead)]
 
     others = [(link, each) for link, operands in job.chain for each in operands]
     for reader, operand in others if job.ifm2 is None else [(operation, job.ifm2), *others]:
         one_row, one_column, one_channel = operand.broadcast
-        walk = Walk(
+        walk = BlockPass(
             y.blocks if one_row else y.extent,
             x.blocks if one_column else x.extent,
             x.blocks,
@@ -191,7 +191,7 @@ def _loads(
         )
         if reader.kind is Kind.MATMUL:  # a pixel for each channel, anew for each block of pixels
             planes = y.blocks * x.blocks
-            walk = Walk(1, z.extent, z.blocks, job.ifm_depth, _slices(setting), planes)
+            walk = BlockPass(1, z.extent, z.blocks, job.ifm_depth, _slices(setting), planes)
         size = ELEMENT_BYTES[reader.ifm2_dtype or reader.ifm_dtype]
         loads.append(feature_map_transfer(device, operand, size, walk, ahead))
     return loads, fills
@@ -212,6 +212,6 @@ def _store(setting: Setting, y: BlockAxis, x: BlockAxis, z: BlockAxis) -> Transf
     # Results leave each core a brick of channels at a time, which in NHWC cuts bursts short.
     is_nhwc = job.ofm.layout is Layout.NHWC
     pieces = np.maximum(np.ceil(z.extent / (BRICK * device.npu.cores)) * is_nhwc, z.blocks)
-    walk = Walk(y.extent, x.extent, x.blocks, z.extent, pieces)
+    walk = BlockPass(y.extent, x.extent, x.blocks, z.extent, pieces)
     size = ELEMENT_BYTES[(chain[-1][0] if chain else job.operation).ofm_dtype]
     return feature_map_transfer(device, job.ofm, size, walk, None)

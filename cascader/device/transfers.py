@@ -59,7 +59,7 @@ def linear_transfer(device: Device, memory: Memory, size: Amount, ahead: int | N
     return transfer(device, bus, beats, size / burst_bytes(device, bus), ahead)
 
 
-class Walk(NamedTuple):
+class BlockPass(NamedTuple):
     """How the blocks of one step pass over a feature map, counting what they read twice."""
 
     rows: Amount
@@ -71,7 +71,7 @@ class Walk(NamedTuple):
 
 
 def feature_map_transfer(
-    device: Device, operand: Operand, element_bytes: int, walk: Walk, ahead: int | None
+    device: Device, operand: Operand, element_bytes: int, walk: BlockPass, ahead: int | None
 ) -> Transfer:
     """Splits the walk into contiguous runs, and those into bursts."""
     bus, word = device.bus(operand.memory), device.npu.port_bytes

@@ -27,12 +27,12 @@ from cascader.kernels.formulas import (
 )
 from cascader.kernels.knobs import ConfigSpace, knob
 from cascader.kernels.opdef import OpDef, defop, get, names
-from cascader.kernels.running import Timing, run, tune
+from cascader.kernels.running import KernelTiming, run, tune
 
 __all__ = [
     "ConfigSpace",
+    "KernelTiming",
     "OpDef",
-    "Timing",
     "add",
     "add_scalar",
     "backward_add",

@@ -22,7 +22,7 @@ _signature = functools.cache(inspect.signature)
 _Items = tuple[tuple[str, Any], ...]
 
 
-class Timing(NamedTuple):
+class KernelTiming(NamedTuple):
     config: Config | None  # None for the fallback
     seconds: float
 
@@ -46,7 +46,7 @@ def run(
 
 def tune(
     name: str, *operands: Any, repeat: int = 3, target: str = "cpu", **attrs: Any
-) -> list[Timing]:
+) -> list[KernelTiming]:
     """Time every configuration of a dispatchable kernel on these operands, fastest first."""
     opdef = for_target(name, target)
     if not opdef.dispatchable:
@@ -56,7 +56,7 @@ def tune(
     for config in (None, *opdef.config_space(variant)):
         call = _prepare(name, operands, WRITE_TO, None, target, config, attrs)
         call()  # compiles, and warms the caches
-        timings.append(Timing(config, min(timeit.repeat(call, number=1, repeat=repeat))))
+        timings.append(KernelTiming(config, min(timeit.repeat(call, number=1, repeat=repeat))))
     return sorted(timings, key=lambda timing: timing.seconds)
 
 

@@ -29,7 +29,7 @@ class Box(NamedTuple):
     inputs: tuple[FeatureMap, ...]
 
 
-class _Extent(NamedTuple):
+class _PaddedRange(NamedTuple):
     """A range along one axis, and the padding that windows reach beyond it."""
 
     start: int
@@ -56,7 +56,7 @@ def boxes_of(interleaving: Interleaving, buffer_ids: Mapping[Storage, int]) -> l
         for channels in channel_slices(
             stages[interleaving.last].shape.depth, interleaving.tiling.depth
         ):
-            sliced = _Extent(*channels) if interleaving.tiling.depth else None
+            sliced = _PaddedRange(*channels) if interleaving.tiling.depth else None
             one_pass = _Pass(interleaving, buffer_ids, band, sliced)
             unordered = [box for i in indices for box in one_pass.boxes(i, pieces[i])]
             boxes += [unordered[position] for position in order]
@@ -115,7 +115,7 @@ class _Pass:
         interleaving: Interleaving,
         buffer_ids: Mapping[Storage, int],
         band: int,
-        channels: _Extent | None,
+        channels: _PaddedRange | None,
     ) -> None:
         self.interleaving, self.buffer_ids, self.band, self.channels = (
             interleaving,
@@ -128,9 +128,9 @@ class _Pass:
         stage, lane = self.interleaving.problem.stages[index], self.interleaving.lanes[index]
         rows, stripes = pieces
         columns = Ranges(*(edge[self.band : self.band + 1] for edge in lane.columns))
-        channels = self.channels or _Extent(0, stage.shape.depth)
-        across = _Extent(int(columns.start[0]), int(columns.stop[0]))
-        written = list(map(_Extent, rows.start.tolist(), rows.stop.tolist()))
+        channels = self.channels or _PaddedRange(0, stage.shape.depth)
+        across = _PaddedRange(int(columns.start[0]), int(columns.stop[0]))
+        written = list(map(_PaddedRange, rows.start.tolist(), rows.stop.tolist()))
         maps = [self._feature_maps(stage.writes[0], rows, stripes, across, channels)]
         paddings: list[Padding] = []
         for access, reach in zip(stage.reads, stage.windows, strict=True):
@@ -138,7 +138,9 @@ class _Pass:
                 Ranges(*reach.rows.needed(*rows)),
                 _read(reach.columns, columns),
             )
-            read_channels = channels if reach.channels.stride else _Extent(0, reach.channels.span)
+            read_channels = (
+                channels if reach.channels.stride else _PaddedRange(0, reach.channels.span)
+            )
             maps.append(self._feature_maps(access, read_rows, stripes, read_columns, read_channels))
             paddings = paddings or [
                 Padding(before, read_columns.before, after, read_columns.after)
@@ -150,7 +152,12 @@ class _Pass:
             yield Box(index, origin, padding, ofm, tuple(inputs))
 
     def _feature_maps(
-        self, access: Access, rows: Ranges, stripes: Ints, columns: _Extent, channels: _Extent
+        self,
+        access: Access,
+        rows: Ranges,
+        stripes: Ints,
+        columns: _PaddedRange,
+        channels: _PaddedRange,
     ) -> list[FeatureMap]:
         storage = access.storage
         corner, stride_y, stride_x, stride_c = self._addressing(access, columns, channels)
@@ -176,7 +183,7 @@ class _Pass:
         return [known[box] for box in boxes]
 
     def _addressing(
-        self, access: Access, columns: _Extent, channels: _Extent
+        self, access: Access, columns: _PaddedRange, channels: _PaddedRange
     ) -> tuple[int, int, int, int]:
         """The offset of the box's first column and channel in row 0, and the three strides."""
         storage, region = access.storage, access.region
@@ -219,9 +226,9 @@ def _in_rows(access: Access, ring: Ring | None) -> bool:
     return ring is not None or access.storage.layout is Layout.NHCWB16
 
 
-def _read(reach: Reach, written: Ranges) -> list[_Extent]:
+def _read(reach: Reach, written: Ranges) -> list[_PaddedRange]:
     edges = (*reach.needed(*written), *reach.padded(*written))
-    return list(map(_Extent, *(edge.tolist() for edge in edges)))
+    return list(map(_PaddedRange, *(edge.tolist() for edge in edges)))
 
 
 def largest_step(interleaving: Interleaving, index: int) -> Shape:

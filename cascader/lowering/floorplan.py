@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cascader.device.memory import Memory
-from cascader.lowering.placement import Request, Sharing, live_bytes, may_run_down, place
+from cascader.lowering.placement import Claim, Sharing, live_bytes, may_run_down, place
 from cascader.lowering.runs import Directions, Runs, StageWork
 from cascader.schedule.cascade import WHOLE, Cascade, Schedule
 from cascader.schedule.interleaving import Interleaving
@@ -61,7 +61,7 @@ def lay_out(
     plots = _unplaced(runs, schedule)
     in_sram = [storage for storage, plot in plots.items() if plot.memory is Memory.SRAM]
     position = {storage: index for index, storage in enumerate(in_sram)}
-    requests = [Request(plots[s].size, plots[s].first, plots[s].last) for s in in_sram]
+    requests = [Claim(plots[s].size, plots[s].first, plots[s].last) for s in in_sram]
     for slot, cascade in enumerate(schedule):
         _add_requests(runs, cascade, slot, position, requests)
     if early_rooms:
@@ -105,16 +105,16 @@ def _unplaced(runs: Runs, schedule: Schedule) -> dict[Storage, Plot]:
 
 
 def _add_requests(
-    runs: Runs, cascade: Cascade, slot: int, position: dict[Storage, int], requests: list[Request]
+    runs: Runs, cascade: Cascade, slot: int, position: dict[Storage, int], requests: list[Claim]
 ) -> None:
     """One for the cascade's rings and one for its weights; and what may lie over its inputs."""
     directions = runs.directions(cascade)
     if directions is None:
-        requests += [Request(0, slot, slot)] * 2
+        requests += [Claim(0, slot, slot)] * 2
         return
     both = filter(None, (directions.downward, directions.upward))
     room = max(room_bytes(cascade, _work(runs, cascade, each, True)) for each in both)
-    requests += [Request(size, slot, slot) for size in (directions.downward.block.size, room)]
+    requests += [Claim(size, slot, slot) for size in (directions.downward.block.size, room)]
     for number, (source, tenant, *_) in enumerate(directions.overlaps):
         index = position[tenant] if tenant else len(requests) - 2
         requests[index] = requests[index]._replace(
@@ -122,13 +122,13 @@ def _add_requests(
         )
 
 
-def _open_early(requests: list[Request], rooms: range, budget_bytes: int) -> None:
+def _open_early(requests: list[Claim], rooms: range, budget_bytes: int) -> None:
     """Each room for weights lasts from the slot before its own, if the budget allows."""
     live = live_bytes(requests)
     for index in rooms:
         size, slot, _, _ = requests[index]
         if size and slot and live[slot - 1] + size <= budget_bytes:
-            requests[index] = Request(size, slot - 1, slot)
+            requests[index] = Claim(size, slot - 1, slot)
 
 
 def _work(
@@ -149,9 +149,9 @@ def _place_plainly(
 ) -> dict[Storage, int]:
     position = {storage: index for index, storage in enumerate(plots)}
     sharings = {s: Sharing(position[sources[s]], in_place=True) for s in plots if s in sources}
-    requests = [Request(p.size, p.first, p.last, sharings.get(s)) for s, p in plots.items()]
+    requests = [Claim(p.size, p.first, p.last, sharings.get(s)) for s, p in plots.items()]
     if any(plot.memory is Memory.IO for plot in plots.values()):  # the caller owns each for good
-        requests = [Request(request.size, 0, 0) for request in requests]
+        requests = [Claim(request.size, 0, 0) for request in requests]
     return dict(zip(plots, place(requests, max(live_bytes(requests))).offsets, strict=True))
 
 

@@ -30,7 +30,7 @@ class Sharing(NamedTuple):
     in_place: bool = False  # if it starts exactly where the source does
 
 
-class Request(NamedTuple):
+class Claim(NamedTuple):
     size: int
     first: int  # slots of time, inclusive
     last: int
@@ -43,7 +43,7 @@ class Placement(NamedTuple):
     crowded_slot: int | None  # if `height` is above the target, where room ran out
 
 
-def live_bytes(requests: Sequence[Request]) -> list[int]:
+def live_bytes(requests: Sequence[Claim]) -> list[int]:
     """The least memory that each slot needs, with every permitted overlap used in full."""
     changes = [0] * (max((request.last for request in requests), default=0) + 2)
     tenants: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
@@ -61,9 +61,7 @@ def live_bytes(requests: Sequence[Request]) -> list[int]:
     return list(accumulate(changes))[:-1]
 
 
-def place(
-    requests: Sequence[Request], target_bytes: int, wish_bytes: int | None = None
-) -> Placement:
+def place(requests: Sequence[Claim], target_bytes: int, wish_bytes: int | None = None) -> Placement:
     """Offsets that stay within `target_bytes` if that can be found, and else as low as can be.
 
     It makes one try for `wish_bytes` first.
@@ -93,7 +91,7 @@ def place(
 
 
 class _Placer:
-    def __init__(self, requests: Sequence[Request]) -> None:
+    def __init__(self, requests: Sequence[Claim]) -> None:
         self.requests = requests
         self.sources = {request.sharing.source for request in requests if request.sharing}
         self.by_birth = sorted(

@@ -41,7 +41,7 @@ _NAMES = {Kind.SUB: "subtract", Kind.MUL: "multiply", Kind.MIN: "minimum", Kind.
 _MOST_FACTOR = (1 << 15) - 1
 
 
-class _Operand(NamedTuple):
+class _ScaledOperand(NamedTuple):
     """`formula` of a tensor's elements: (x - zero_point) * gain, perhaps rounded twice."""
 
     source: Computation | Tensor
@@ -78,7 +78,7 @@ def match_binary(stage: Computation) -> Match | None:
     return None
 
 
-def _operands(args: Sequence[Expr], axes: Sequence[Var]) -> list[_Operand | None]:
+def _operands(args: Sequence[Expr], axes: Sequence[Var]) -> list[_ScaledOperand | None]:
     """Both as narrow as they were made, or else both as they are, if that gives them one type."""
     found = [_operand(peelings(_unfolded(arg), axes)[-1], axes) for arg in args]
     dtypes = {each.source.dtype for each in found if each}
@@ -91,7 +91,7 @@ def _operands(args: Sequence[Expr], axes: Sequence[Var]) -> list[_Operand | None
         least, most = value_range(dtype)
         if least <= first.value <= most:
             scalar = Tensor((), dtype, True, name="scalar", values=np.array(first.value, dtype))
-            found[0] = _Operand(scalar, replace(found[1].formula, span=(first.value,) * 2), 0)
+            found[0] = _ScaledOperand(scalar, replace(found[1].formula, span=(first.value,) * 2), 0)
     return found
 
 
@@ -103,7 +103,7 @@ def _unfolded(expr: Expr) -> Expr:
     return expr
 
 
-def _operand(peeled: Peeled, axes: Sequence[Var]) -> _Operand | None:
+def _operand(peeled: Peeled, axes: Sequence[Var]) -> _ScaledOperand | None:
     load, steps = peeled
     if not (isinstance(load, Element) and load.dtype in (*NARROW, "int32")):
         return None
@@ -116,11 +116,11 @@ def _operand(peeled: Peeled, axes: Sequence[Var]) -> _Operand | None:
     if not is_centred or formula.zero_point or (load.dtype == "int32" and steps):
         return None
     is_known = formula.rounding in (Round.NOT_YET, Round.TWICE)
-    return _Operand(load.stage, formula, int(zero_point)) if is_known else None
+    return _ScaledOperand(load.stage, formula, int(zero_point)) if is_known else None
 
 
 def _binary(
-    kind: Kind, a: _Operand, b: _Operand, steps: Sequence[Step], dtype: str
+    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, steps: Sequence[Step], dtype: str
 ) -> Match | None:
     formula = formula_of(steps, _span(kind, a, b), None)
     if formula is None:
@@ -138,7 +138,7 @@ def _binary(
     return Match(_NAMES.get(kind, kind.value), Pointwise(found[0]), (a.source, b.source), found[1])
 
 
-def _span(kind: Kind, a: _Operand, b: _Operand) -> tuple[float, float]:
+def _span(kind: Kind, a: _ScaledOperand, b: _ScaledOperand) -> tuple[float, float]:
     combine = {Kind.ADD: np.add, Kind.SUB: np.subtract, Kind.MUL: np.multiply}.get(kind, np.maximum)
     corners = combine.outer(a.ends, b.ends)
     return corners.min(), corners.max()
@@ -147,7 +147,9 @@ def _span(kind: Kind, a: _Operand, b: _Operand) -> tuple[float, float]:
 _Found = tuple[Operation, str | None] | None
 
 
-def _as_tflite(kind: Kind, a: _Operand, b: _Operand, formula: Requantization, dtype: str) -> _Found:
+def _as_tflite(
+    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, formula: Requantization, dtype: str
+) -> _Found:
     """TFLite's add, whose operands are each rescaled to twice the larger of their scales."""
     unit = 1 << (15 if a.source.dtype == "int16" else 20)
     roundings = {f.rounding for f in (a.formula, b.formula, formula)}
@@ -165,7 +167,9 @@ def _as_tflite(kind: Kind, a: _Operand, b: _Operand, formula: Requantization, dt
     return operation, saturates(formula.wraps) if formula.wraps else None
 
 
-def _rescaled(kind: Kind, a: _Operand, b: _Operand, formula: Requantization, dtype: str) -> _Found:
+def _rescaled(
+    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, formula: Requantization, dtype: str
+) -> _Found:
     """There is no bias, but a sum can take one out of its operands' zero points."""
     factors, (least, most) = (int(a.gain), int(b.gain)), value_range(a.source.dtype)
     if max(factors) > (1 if kind is Kind.MUL else _MOST_FACTOR):

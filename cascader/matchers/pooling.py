@@ -26,7 +26,7 @@ from cascader.matchers.formula import Requantization, Round, formula_of
 from cascader.matchers.indices import linear, plain_axes
 from cascader.matchers.match import Match, viewed
 from cascader.matchers.rescaling import clamp_of, fit, saturates
-from cascader.matchers.windows import PaddedInput, Sliding, as_nhwc, feature_maps, sliding
+from cascader.matchers.windows import MatchedWindow, PaddedInput, as_nhwc, feature_maps, sliding
 from cascader.operators import layers
 from cascader.operators.geometry import NO_PADDING, Window
 from cascader.operators.integer import RescaledPool
@@ -115,7 +115,7 @@ def _axis_sum(
         match = with_rescale(stage, layers.Dense(), source, ones, peeled)
         return match and replace(match, op="mean")
     window = Window(shape[first], count // shape[first]) if outer == 1 else Window(1, count)
-    slides = Sliding(window, NO_PADDING, (Var(1), Var(1)))
+    slides = MatchedWindow(window, NO_PADDING, (Var(1), Var(1)))
     match = _window_sum(stage, source, peeled, slides, "mean", inner)
     source_shape = (1, outer * window.height, window.width, inner)
     return match and viewed(match, source_shape, (1, outer, 1, inner), stage)
@@ -125,7 +125,7 @@ def _window_sum(
     stage: Computation,
     source: PaddedInput,
     peeled: Peeled,
-    slides: Sliding,
+    slides: MatchedWindow,
     op: str,
     depth: int = 0,
 ) -> Match | None:
@@ -183,7 +183,7 @@ def _is_mean(formula: Requantization, taps: int) -> bool:
 
 
 def _as_if_unpadded(
-    stage: Computation, source: PaddedInput, peeled: Peeled, slides: Sliding
+    stage: Computation, source: PaddedInput, peeled: Peeled, slides: MatchedWindow
 ) -> Peeled | None:
     """For an average of the taps inside the input, the steps that a full window takes."""
     (window, padding, _), axes = slides, stage.axes[-3:-1]
@@ -217,7 +217,7 @@ def _inside(count: int, stride: int, taps: int, before: int, extent: int) -> Arr
 
 def _pool_window(
     source: PaddedInput, axes: Sequence[Var], reduced: Sequence[Var]
-) -> Sliding | None:
+) -> MatchedWindow | None:
     slides, load = sliding(source, axes, reduced), source.load
     if slides is None or {*varying(reduced)} - {*slides.taps}:
         return None

@@ -22,7 +22,7 @@ class PaddedInput(NamedTuple):
     fill: int | float | None = None
 
 
-class Sliding(NamedTuple):
+class MatchedWindow(NamedTuple):
     window: Window
     padding: Padding
     taps: tuple[Var, Var]  # the variables that run down and across the window
@@ -74,7 +74,9 @@ def index_forms(found: PaddedInput, count: int | None = None) -> list[Linear] | 
     return None if guards else [form or ZERO for form in forms]
 
 
-def sliding(found: PaddedInput, axes: Sequence[Var], reduced: Sequence[Var]) -> Sliding | None:
+def sliding(
+    found: PaddedInput, axes: Sequence[Var], reduced: Sequence[Var]
+) -> MatchedWindow | None:
     """How the window slides, if all but the last of 3 or 4 axes are read as NHWC has them."""
     shape = found.load.stage.shape
     forms = index_forms(found, -1) if len(shape) == len(axes) in (3, 4) else None
@@ -86,7 +88,7 @@ def sliding(found: PaddedInput, axes: Sequence[Var], reduced: Sequence[Var]) -> 
     if y is None or x is None or y.tap is x.tap:
         return None
     window = Window(y.tap.extent, x.tap.extent, y.stride, x.stride, y.dilation, x.dilation)
-    return Sliding(window, Padding(y.before, x.before, y.after, x.after), (y.tap, x.tap))
+    return MatchedWindow(window, Padding(y.before, x.before, y.after, x.after), (y.tap, x.tap))
 
 
 def spread_out(stage: Computation, fill: float) -> tuple[Element, tuple[int, int]] | None:

@@ -25,7 +25,7 @@ class _Spot(NamedTuple):
     text: str
 
 
-class _Axis:
+class _PixelScale:
     """Maps values to pixels, with a margin. It is logarithmic if they differ widely."""
 
     def __init__(self, values: Sequence[float], first_pixel: int, last_pixel: int) -> None:
@@ -76,7 +76,10 @@ def render_frontier_svg(
     right, bottom = width - _RIGHT, height - _BOTTOM
     limit = None if budget_bytes is None else budget_bytes / 1024
     near = [limit] if limit and limit <= _NEAR_BUDGET * max(kibibytes) else []
-    across, up = _Axis([*kibibytes, *near], _LEFT, right), _Axis(milliseconds, bottom, top)
+    across, up = (
+        _PixelScale([*kibibytes, *near], _LEFT, right),
+        _PixelScale(milliseconds, bottom, top),
+    )
 
     def spot(point: Point, text: str) -> _Spot:
         x, y = position(point)

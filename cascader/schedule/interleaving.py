@@ -24,9 +24,9 @@ from cascader.operators.npu import Kind
 from cascader.operators.reach import Reaches
 from cascader.schedule.cascade import WHOLE, Cascade, Tiling
 from cascader.schedule.lanes import (
-    Demand,
     Lane,
     Ranges,
+    ReaderNeed,
     covering,
     oldest_row,
     on_demand,
@@ -49,7 +49,7 @@ class Interleaving:
         self.wants_padding = False  # some ring would be smaller with `Tiling.unpadded`
         self.block = RingBlock()
         self.born_bytes = 0  # of SRAM for the whole tensors that the cascade creates
-        self.demands: dict[Storage, list[Demand]] = defaultdict(list)
+        self.demands: dict[Storage, list[ReaderNeed]] = defaultdict(list)
         self.outputs: list[Storage] = []  # those of them that fill from one end
         # Without a shared order of rows, only the last stage can tile a tensor that others keep.
         self._in_lockstep = tiling.recompute or tiling.bands > 1 or tiling.depth > 0
@@ -116,7 +116,7 @@ class Interleaving:
             return False
         return not self._in_lockstep or self._follows(stage, storage, demands)
 
-    def _follows(self, stage: Stage, storage: Storage, demands: list[Demand]) -> bool:
+    def _follows(self, stage: Stage, storage: Storage, demands: list[ReaderNeed]) -> bool:
         """Whether the stage's output exists only to be read in the same band or slice."""
         if not demands or storage.last > self.last or not storage.private:
             return False
@@ -129,7 +129,7 @@ class Interleaving:
             storage.shape.depth == depth and all(demand.channelwise for demand in demands)
         )
 
-    def _refills(self, stage: Stage, demands: list[Demand]) -> bool:
+    def _refills(self, stage: Stage, demands: list[ReaderNeed]) -> bool:
         """Whether each stripe of the stage is all that one stripe of its readers needs."""
         storage, halo = stage.writes[0].storage, demands[0].halo
         if self.tiling.recompute or not self.tiling.height:
@@ -151,7 +151,7 @@ class Interleaving:
         self.wants_padding |= pays
         return pays and self.tiling.unpadded
 
-    def _lane(self, stage: Stage, demands: list[Demand], refills: bool, step: int) -> Lane:
+    def _lane(self, stage: Stage, demands: list[ReaderNeed], refills: bool, step: int) -> Lane:
         height, width, _ = stage.shape
         step = round_up(step, stage.quantum) or height
         if not self.lanes:
@@ -179,7 +179,7 @@ class Interleaving:
         rows = stripes_of(height, step, 0)
         return Lane(rows, columns, rows.start * row_time, row_time)
 
-    def _demand(self, stage: Stage, lane: Lane, access: Access, reach: Reaches) -> Demand:
+    def _demand(self, stage: Stage, lane: Lane, access: Access, reach: Reaches) -> ReaderNeed:
         rows, columns, channels = reach
         if self.upward:
             rows = rows.mirrored(stage.shape.height)
@@ -197,7 +197,7 @@ class Interleaving:
         channelwise = channels.stride == 1 and access.region.shape == access.storage.shape
         halo = max(rows.span - rows.stride, 0)
         needs = Ranges(low, high), across, lane.time, row_time
-        return Demand(self.first, *needs, access, channelwise, halo)
+        return ReaderNeed(self.first, *needs, access, channelwise, halo)
 
     def top(self, access: Access) -> int:
         """The storage's row at which a region starts, in the direction of the cascade."""
@@ -207,7 +207,7 @@ class Interleaving:
             return access.storage.shape.height - access.region.shape.height - access.origin.height
         return access.origin.height
 
-    def _create(self, storage: Storage, demands: list[Demand], refilled: bool) -> None:
+    def _create(self, storage: Storage, demands: list[ReaderNeed], refilled: bool) -> None:
         interior = storage.last <= self.last and storage.private and storage.stripable
         ring = self._ring(storage, demands, refilled) if interior and demands else None
         if ring and ring.size < storage.size:
@@ -219,7 +219,7 @@ class Interleaving:
         if storage.sram_bytes and all(stage.writes[0].origin is not None for stage in writers):
             self.outputs.append(storage)
 
-    def _ring(self, storage: Storage, demands: list[Demand], refilled: bool) -> Ring | None:
+    def _ring(self, storage: Storage, demands: list[ReaderNeed], refilled: bool) -> Ring | None:
         seamless = refilled or not self.tiling.height
         seam = Seam(storage.layout) if seamless else _seam_of(self.problem, storage)
         if seam is None:

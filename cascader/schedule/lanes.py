@@ -26,7 +26,7 @@ class Lane(NamedTuple):
     row_time: int  # how long one of its rows lasts in the steady state
 
 
-class Demand(NamedTuple):
+class ReaderNeed(NamedTuple):
     """What one reader needs of a storage, in the storage's own rows and columns."""
 
     stage: int
@@ -55,7 +55,7 @@ def covering(needs: list[Ranges], extent: int, quantum: int) -> Ranges:
     return Ranges(start, stop)
 
 
-def on_demand(starts: Ints, demands: list[Demand], row_time: int, step: int) -> Ints:
+def on_demand(starts: Ints, demands: list[ReaderNeed], row_time: int, step: int) -> Ints:
     """The time of each stripe: as late as its readers allow, and no faster than steady pace."""
     time = np.full(len(starts), _NEVER)
     for demand in demands:
@@ -70,7 +70,7 @@ def on_demand(starts: Ints, demands: list[Demand], row_time: int, step: int) -> 
     return np.minimum.accumulate(time[::-1])[::-1] + pace
 
 
-def oldest_row(demands: list[Demand], times: Ints, stages: Ints | int = 0) -> Ints:
+def oldest_row(demands: list[ReaderNeed], times: Ints, stages: Ints | int = 0) -> Ints:
     """At each of `times`, the lowest row that is yet to be read once it is the turn of `stages`."""
     oldest = None
     for demand in demands:

@@ -101,7 +101,7 @@ def appraise(program: Program, device: Device) -> Appraisal:
     )
 
 
-class _Split(NamedTuple):
+class _Division(NamedTuple):
     promised_cycles: float
     floorplan: Floorplan
     residents: Residents
@@ -145,20 +145,20 @@ class ResidentFrontier(Frontier):
         fitting = (outcome for outcome in outcomes if outcome.sram_bytes <= budget_bytes)
         return min(fitting, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
-    def _splits(self, budget_bytes: int) -> Iterator[_Split]:
+    def _splits(self, budget_bytes: int) -> Iterator[_Division]:
         for outcome in (*self._fast.points, *self._plain.points):
             if outcome.sram_bytes >= budget_bytes:
                 continue
             appraisal = self._appraisal(outcome.lowered)
             if chosen := appraisal.best_within(budget_bytes - outcome.sram_bytes):
                 offsets = frozenset(gain.offset for gain in chosen)
-                yield _Split(
+                yield _Division(
                     appraisal.cycles - sum(gain.cycles for gain in chosen),
                     outcome.lowered.floorplan,
                     Residents(offsets - {COMMANDS}, COMMANDS in offsets),
                     budget_bytes - sum(gain.size for gain in chosen),
                 )
 
-    def _time(self, split: _Split) -> Outcome:
+    def _time(self, split: _Division) -> Outcome:
         lowered = lower_with(split.residents, split.floorplan, split.arena_bytes, self.device)
         return outcome_of(lowered, self.device)

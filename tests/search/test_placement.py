@@ -3,14 +3,14 @@ from itertools import combinations
 
 import pytest
 
-from cascader.lowering.placement import Request, Sharing, live_bytes, place
+from cascader.lowering.placement import Claim, Sharing, live_bytes, place
 
 
 @pytest.mark.parametrize("seed", range(30))
 def test_buffers_that_live_together_never_meet(seed):
     chance = random.Random(seed)
     births = [chance.randrange(12) for _ in range(20)]
-    requests = [Request(16 * chance.randint(1, 40), n, n + chance.randrange(4)) for n in births]
+    requests = [Claim(16 * chance.randint(1, 40), n, n + chance.randrange(4)) for n in births]
     live = [sum(r.size for r in requests if r.first <= slot <= r.last) for slot in range(15)]
     assert max(live_bytes(requests)) == max(live)
     offsets, height, _ = place(requests, max(live))
@@ -22,8 +22,8 @@ def test_buffers_that_live_together_never_meet(seed):
 
 
 def chain_of_overlaps(**leads):
-    later = [Request(1024, n, n + 1, Sharing(n, **leads)) for n in range(6)]
-    return place([Request(1024, 0, 0), *later], 1024 + 64)
+    later = [Claim(1024, n, n + 1, Sharing(n, **leads)) for n in range(6)]
+    return place([Claim(1024, 0, 0), *later], 1024 + 64)
 
 
 def test_a_chain_of_overlaps_alternates_instead_of_drifting():

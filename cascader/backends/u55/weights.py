@@ -29,7 +29,7 @@ _SCALE = np.dtype([("low", "<u4"), ("high", "i1"), ("multiplier", "<u4"), ("shif
 _Dims = tuple[int, int, int, int]
 
 
-class Ordering(NamedTuple):
+class CoreOrder(NamedTuple):
     """A `WeightOrder`. Cores take output channels in turn, each with its own weights and scales."""
 
     cores: int
@@ -76,14 +76,14 @@ class Ordering(NamedTuple):
             for core, length in enumerate(self.scale_lengths(stop - start))
         ]
 
-    def in_one_stream(self) -> "Ordering":
+    def in_one_stream(self) -> "CoreOrder":
         return self._replace(cores=1)
 
 
 @lru_cache(maxsize=1024)
-def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> Ordering:
+def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> CoreOrder:
     depthwise = operation.kind is Kind.DEPTHWISE
-    return Ordering(
+    return CoreOrder(
         npu.cores,
         micro_depth=min(npu.micro_blocks[0].depth, 8),
         depthwise=depthwise,
@@ -121,7 +121,7 @@ def decode_filter(
     )
 
 
-class _Piece(NamedTuple):
+class _AdjacentWeights(NamedTuple):
     """Weights that are adjacent in the stream: one output block, input block and kernel piece."""
 
     box: tuple[slice, slice, slice, slice]  # in the OHWI filter
@@ -129,7 +129,7 @@ class _Piece(NamedTuple):
     axes: tuple[int, ...]  # reorders those as: outputs, taps, inputs
 
 
-def _pieces(order: Ordering, shape: _Dims, block_depth: int) -> Iterator[_Piece]:
+def _pieces(order: CoreOrder, shape: _Dims, block_depth: int) -> Iterator[_AdjacentWeights]:
     outputs, height, width, inputs = shape
     micro, slab = order.micro_depth, order.input_block_depth
     steps = (block_depth, slab, order.piece_height, order.piece_width)
@@ -142,17 +142,17 @@ def _pieces(order: Ordering, shape: _Dims, block_depth: int) -> Iterator[_Piece]
         groups, taps = ceil_div(o.stop - o.start, micro), (y.stop - y.start) * (x.stop - x.start)
         box = (o, y, x, i)
         if order.depthwise:
-            yield _Piece(box, (groups, round_up(taps, 4), micro, 1, 1), (0, 2, 1, 3, 4))
+            yield _AdjacentWeights(box, (groups, round_up(taps, 4), micro, 1, 1), (0, 2, 1, 3, 4))
         elif order.part_kernel:
             taps = round_up(taps, 32 // order.input_bits)
             slabs = ceil_div(i.stop - i.start, DOT_PRODUCT)
-            yield _Piece(box, (slabs, groups, taps, micro, DOT_PRODUCT), (1, 3, 2, 0, 4))
+            yield _AdjacentWeights(box, (slabs, groups, taps, micro, DOT_PRODUCT), (1, 3, 2, 0, 4))
         else:
             slabs = slab // DOT_PRODUCT
-            yield _Piece(box, (groups, taps, slabs, micro, DOT_PRODUCT), (0, 3, 1, 2, 4))
+            yield _AdjacentWeights(box, (groups, taps, slabs, micro, DOT_PRODUCT), (0, 3, 1, 2, 4))
 
 
-def _decode(stream: bytes, order: Ordering, shape: _Dims, block_depth: int) -> NDArray[np.int16]:
+def _decode(stream: bytes, order: CoreOrder, shape: _Dims, block_depth: int) -> NDArray[np.int16]:
     # No weight costs less than a bit in 64, which bounds the work on a corrupt shape.
     if math.prod(shape) > 64 * 8 * len(stream):
         raise VerificationError(f"{len(stream)} bytes cannot hold {math.prod(shape)} weights")

@@ -16,7 +16,7 @@ from cascader.operators.npu import (
 from cascader.program.steps import Accumulators
 
 
-class Storage(Enum):
+class Whereabouts(Enum):
     """Where an operand is."""
 
     TILES = auto()
@@ -61,7 +61,7 @@ _TRANSPOSES = {
 _MICRO_BLOCKS = ((1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4))  # height and width
 
 _STRIDE = Field(0, 40, signed=True)
-_STORAGE = Field(14, 2, {0: Storage.TILES, 2: Storage.CHAINED, 3: Storage.NONE})
+_STORAGE = Field(14, 2, {0: Whereabouts.TILES, 2: Whereabouts.CHAINED, 3: Whereabouts.NONE})
 
 
 def _input(name: str, short: int, broadcast: int, scale: int) -> Iterator[Command]:

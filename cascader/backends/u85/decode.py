@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from cascader.backends.decoding import Registers, as_value_of
 from cascader.backends.payload import Payload
 from cascader.backends.regions import Locate
-from cascader.backends.u85.commands import COMMANDS, SCALAR, WEIGHT_STREAMS, Storage
+from cascader.backends.u85.commands import COMMANDS, SCALAR, WEIGHT_STREAMS, Whereabouts
 from cascader.device.catalogue import load_npu
 from cascader.device.memory import Layout
 from cascader.errors import InputError
@@ -50,10 +50,10 @@ _KERNELS = ("OP_CONV", "OP_DEPTHWISE", "OP_POOL", "OP_ELEMENTWISE", "OP_RESIZE")
 _NOWHERE = FeatureMap(TABLE_BUFFER, Shape(0, 0, 0), Layout.NHWC, Tiles(0, 0, 0, (0,) * 4), 0, 0, 0)
 
 
-class _Operand(NamedTuple):
+class _DecodedOperand(NamedTuple):
     dtype: str
     zero_point: int
-    storage: Storage
+    storage: Whereabouts
     feature_map: FeatureMap | None = None  # if it is in memory
 
     @property
@@ -61,7 +61,7 @@ class _Operand(NamedTuple):
         """The operand with the most is the first input."""
         if self.feature_map:
             return self.feature_map.shape.elements
-        return math.inf if self.storage is Storage.CHAINED else 0
+        return math.inf if self.storage is Whereabouts.CHAINED else 0
 
 
 class _U85Registers(Registers):
@@ -103,24 +103,26 @@ class _U85Registers(Registers):
             step = self._linked(self._head, kind, computed)
         elif kind in ELEMENTWISE:
             operation, first, second = self._elementwise(kind, computed)
-            if Storage.CHAINED in (first.storage, second and second.storage):
+            if Whereabouts.CHAINED in (first.storage, second and second.storage):
                 raise InputError("an operand is chained to nothing")
             step = self._step(operation, first, second)
         else:
             step = self._resize(sampling, computed) if sampling else self._windowed(kind, computed)
-        if precision["storage"] is Storage.CHAINED:
+        if precision["storage"] is Whereabouts.CHAINED:
             if self["OFM_REGION"] != len(step.chain):
                 raise InputError("chaining buffers are not numbered in order")
             self._head = replace(step, ofm=replace(_NOWHERE, shape=computed))
             return None
-        if step.stores != (precision["storage"] is Storage.TILES):
+        if step.stores != (precision["storage"] is Whereabouts.TILES):
             raise InputError("ACC_FORMAT and OFM_PRECISION differ on whether the output is stored")
         self._head = None
         ofm = self._feature_map("OFM", precision["transpose"].stored(computed))
         # An operation on nothing but a scalar reads nothing, and is timed as if it ran in place.
         return replace(step, ifm=ofm if step.ifm is _NOWHERE else step.ifm, ofm=ofm)
 
-    def _step(self, operation: Operation, first: _Operand, second: _Operand | None) -> NpuStep:
+    def _step(
+        self, operation: Operation, first: _DecodedOperand, second: _DecodedOperand | None
+    ) -> NpuStep:
         """With what all kinds have, but no output yet."""
         sums = self["ACC_FORMAT"]
         if sums["micro_block"] not in self._micro_blocks:
@@ -152,11 +154,11 @@ class _U85Registers(Registers):
         return replace(head, chain=(*head.chain, Link(operation, step.ifm2, step.table_slot)))
 
     def _is_chained(self, name: str) -> bool:
-        return self[f"{name}_PRECISION"]["storage"] is Storage.CHAINED
+        return self[f"{name}_PRECISION"]["storage"] is Whereabouts.CHAINED
 
     def _elementwise(
         self, kind: Kind, computed: Shape
-    ) -> tuple[Operation, _Operand, _Operand | None]:
+    ) -> tuple[Operation, _DecodedOperand, _DecodedOperand | None]:
         first = self._broadcast_operand("IFM", computed)
         second = self._broadcast_operand("IFM2", computed) if kind in BINARY else None
         names = ("IFM_SCALE", "IFM2_SCALE") if second or kind is Kind.LRELU else ("IFM_SCALE",)
@@ -170,13 +172,13 @@ class _U85Registers(Registers):
             fields |= {"operand_rounding": rounding, "operand_gain_bits": gain_bits}
         if second and second.precedence > first.precedence:
             first, second, fields["reversed_operands"] = second, first, True
-        if (second or first).storage is Storage.NONE:
+        if (second or first).storage is Whereabouts.NONE:
             fields["scalar"] = self["SCALAR"]
         return self._operation(kind, first, second, **fields), first, second
 
-    def _broadcast_operand(self, name: str, computed: Shape) -> _Operand:
+    def _broadcast_operand(self, name: str, computed: Shape) -> _DecodedOperand:
         broadcast = self[f"{name}_BROADCAST"]
-        if (broadcast == SCALAR) != (self[f"{name}_PRECISION"]["storage"] is Storage.NONE):
+        if (broadcast == SCALAR) != (self[f"{name}_PRECISION"]["storage"] is Whereabouts.NONE):
             raise InputError(f"{name}_BROADCAST and {name}_PRECISION differ on what is a scalar")
         extents = (1 if broadcast >> axis & 1 else n for axis, n in enumerate(computed))
         return self._operand(name, Shape(*extents))
@@ -231,7 +233,7 @@ class _U85Registers(Registers):
         return Ratio(outputs, inputs)
 
     def _operation(
-        self, kind: Kind, first: _Operand, second: _Operand | None, **fields: Any
+        self, kind: Kind, first: _DecodedOperand, second: _DecodedOperand | None, **fields: Any
     ) -> Operation:
         precision, scale, dtype = self["OFM_PRECISION"], self["OFM_SCALE"], self._dtype("OFM")
         activation, index, entry = self["ACTIVATION"]["function"]
@@ -274,13 +276,13 @@ class _U85Registers(Registers):
     def _table_slot(self, operation: Operation) -> int:
         return int(self["ACTIVATION"]["table"] * operation.table_bytes // TABLE_SLOT_BYTES)
 
-    def _operand(self, name: str, shape: Shape) -> _Operand:
+    def _operand(self, name: str, shape: Shape) -> _DecodedOperand:
         dtype, storage = self._dtype(name), self[f"{name}_PRECISION"]["storage"]
         zero_point = as_value_of(dtype, self[f"{name}_ZERO_POINT"])
-        in_memory = self._feature_map(name, shape) if storage is Storage.TILES else None
-        return _Operand(dtype, zero_point, storage, in_memory)
+        in_memory = self._feature_map(name, shape) if storage is Whereabouts.TILES else None
+        return _DecodedOperand(dtype, zero_point, storage, in_memory)
 
-    def _stored_operand(self, name: str, shape: Shape) -> _Operand:
+    def _stored_operand(self, name: str, shape: Shape) -> _DecodedOperand:
         operand = self._operand(name, shape)
         if operand.feature_map is None:
             raise InputError(f"{name} is not in memory, though the operation is not elementwise")

@@ -11,7 +11,7 @@ import numpy as np
 from cascader.backends import shared_commands as shared
 from cascader.backends.backend import Port, Settings, Start
 from cascader.backends.regions import Stretch
-from cascader.backends.u85.commands import COMMANDS, SCALAR, WEIGHT_STREAMS, Storage
+from cascader.backends.u85.commands import COMMANDS, SCALAR, WEIGHT_STREAMS, Whereabouts
 from cascader.backends.u85.operations import function_of, native
 from cascader.backends.u85.sizes import SIZES, size_of
 from cascader.device.description import Npu
@@ -93,7 +93,7 @@ def streams(npu: Npu, weights: list[Stretch], scales: list[Stretch]) -> Settings
 
 
 # An operand is its layout and shape if it is in memory, and otherwise where it is.
-_Form = tuple[Layout, Shape] | Storage
+_Form = tuple[Layout, Shape] | Whereabouts
 
 
 class _Mode(NamedTuple):
@@ -135,8 +135,8 @@ def _ports(operation: Operation, first: Port, other: Port) -> tuple[Port, Port]:
 
 def _form(port: Port) -> _Form:
     if port is None:
-        return Storage.NONE
-    return Storage.CHAINED if isinstance(port, int) else (port.layout, port.shape)
+        return Whereabouts.NONE
+    return Whereabouts.CHAINED if isinstance(port, int) else (port.layout, port.shape)
 
 
 @lru_cache(maxsize=1 << 13)
@@ -144,11 +144,11 @@ def kernel_settings(npu: Npu, fields: tuple[Any, ...]) -> Settings:
     operation, slot, padding, forms, mode, computed, block, phase = fields
     operation = native(operation, any(padding))
     a, b, _ = forms
-    places = tuple(each if isinstance(each, Storage) else each[0] for each in forms)
+    places = tuple(each if isinstance(each, Whereabouts) else each[0] for each in forms)
     elementwise = operation.kind in ELEMENTWISE
     settings = _arithmetic(operation, slot, places, _Mode(*mode))
     settings = settings | shared.sizes(computed, block, None if elementwise else padding)
-    if not isinstance(a, Storage) and b is not Storage.CHAINED:
+    if not isinstance(a, Whereabouts) and b is not Whereabouts.CHAINED:
         settings["IFM_DEPTH"] = a[1].depth
     if elementwise:
         settings["IFM_BROADCAST"] = _broadcast(a, computed)
@@ -159,8 +159,8 @@ def kernel_settings(npu: Npu, fields: tuple[Any, ...]) -> Settings:
 
 
 def _broadcast(form: _Form, computed: Shape) -> int:
-    if isinstance(form, Storage):
-        return SCALAR if form is Storage.NONE else 0
+    if isinstance(form, Whereabouts):
+        return SCALAR if form is Whereabouts.NONE else 0
     return shared.broadcast_axes(form[1], computed)
 
 
@@ -177,7 +177,7 @@ def _resize(resampling: Resampling, read: Shape, block: Shape, phase: tuple[int,
 
 @lru_cache(maxsize=1 << 11)
 def _arithmetic(
-    operation: Operation, slot: int, places: tuple[Layout | Storage, ...], mode: _Mode
+    operation: Operation, slot: int, places: tuple[Layout | Whereabouts, ...], mode: _Mode
 ) -> Settings:
     if mode.micro_block is None:
         raise OverflowError("an earlier release planned it without the U85's weights. Plan again")
@@ -204,19 +204,21 @@ def _arithmetic(
     return settings | shared.start_of(COMMANDS, kind)
 
 
-def _precision(dtype: str, place: Layout | Storage) -> dict[str, Any]:
+def _precision(dtype: str, place: Layout | Whereabouts) -> dict[str, Any]:
     if isinstance(place, Layout):
         return shared.element(dtype) | {"layout": place}
-    layout = Layout.NHCWB16 if place is Storage.CHAINED else Layout.NHWC
+    layout = Layout.NHCWB16 if place is Whereabouts.CHAINED else Layout.NHWC
     return shared.element(dtype) | {"layout": layout, "storage": place}
 
 
-def _inputs(operation: Operation, a: Layout | Storage, b: Layout | Storage) -> dict[str, Any]:
+def _inputs(
+    operation: Operation, a: Layout | Whereabouts, b: Layout | Whereabouts
+) -> dict[str, Any]:
     kind = operation.kind
     operands = [(operation.ifm_dtype, operation.ifm_zero_point)]
     if kind is Kind.RESCALE:
         operands.insert(0, ("int8", operation.ifm_zero_point))  # only IFM2 is read
-    elif kind in BINARY or b is not Storage.NONE:
+    elif kind in BINARY or b is not Whereabouts.NONE:
         second = operation.ifm2_dtype or operation.ifm_dtype, operation.ifm2_zero_point
         operands.insert(0 if operation.reversed_operands else 1, second)
     fields: dict[str, Any] = {} if operation.scalar is None else {"SCALAR": operation.scalar}
@@ -234,7 +236,7 @@ def _inputs(operation: Operation, a: Layout | Storage, b: Layout | Storage) -> d
 
 
 def _output(
-    operation: Operation, slot: int, place: Layout | Storage, stores: bool
+    operation: Operation, slot: int, place: Layout | Whereabouts, stores: bool
 ) -> dict[str, Any]:
     precision = _precision(operation.ofm_dtype, place) | {
         "global_scale": operation.output_scale is not None,
@@ -244,7 +246,7 @@ def _output(
     limits = np.iinfo(operation.clamped_dtype)
     low, high = operation.clamp or (limits.min, limits.max)
     return {
-        "OFM_PRECISION": precision if stores else precision | {"storage": Storage.NONE},
+        "OFM_PRECISION": precision if stores else precision | {"storage": Whereabouts.NONE},
         "OFM_ZERO_POINT": operation.ofm_zero_point,
         "OFM_SCALE": (operation.output_scale or UNIT)._asdict() | {"rounding": operation.rounding},
         "ACTIVATION": {

@@ -1,7 +1,7 @@
 """The order in which a U85 consumes a filter, and the bytes of its weights and scales.
 
-`Ordering.arranged` is the one description of that order. Given weights it yields what is encoded;
-given their indices it says where each decoded weight belongs. Outermost first:
+`DecoderOrder.arranged` is the one description of that order. Given weights it yields what is
+encoded; given their indices it says where each decoded weight belongs. Outermost first:
 
     blocks of output channels
     blocks of input channels, upwards for one output block and downwards for the next
@@ -42,7 +42,7 @@ _INTERLEAVE = 4  # neighbouring output channels that go to one stream
 _SCALE = np.dtype([("word", "<i8"), ("shift", "<u2")])
 
 
-class Ordering(NamedTuple):
+class DecoderOrder(NamedTuple):
     """A `WeightOrder`. Each weight decoder has a stream, and all share one of scales."""
 
     streams: int
@@ -149,12 +149,12 @@ class Ordering(NamedTuple):
         records["shift"][: len(bias)] = shifts
         return [records.tobytes()]
 
-    def in_one_stream(self) -> "Ordering":
+    def in_one_stream(self) -> "DecoderOrder":
         return self._replace(streams=1)
 
 
 @lru_cache(maxsize=1024)
-def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> Ordering:
+def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> DecoderOrder:
     traversal, micro, sparse, fast = dataflow
     assert micro is not None
     size, window = size_of(npu), operation.window
@@ -169,7 +169,7 @@ def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> Ordering:
         nesting = depth, depth, run, 1, 0
         window = Window(window.height, window.width, 1, 1, window.dilation_y, window.dilation_x)
     bits = npu.traits.scale_bits[operation.accumulator_bits > 32]
-    return Ordering(size.weight_streams, micro.depth, *nesting, window, bits, sparse, fast)
+    return DecoderOrder(size.weight_streams, micro.depth, *nesting, window, bits, sparse, fast)
 
 
 def input_block_depth(npu: Npu, element_bytes: int, dataflow: Dataflow) -> int:
@@ -210,7 +210,7 @@ def decode_filter(
 
 
 def _decode_weights(
-    order: Ordering, streams: Sequence[bytes], shape: tuple[int, ...], block_depth: int
+    order: DecoderOrder, streams: Sequence[bytes], shape: tuple[int, ...], block_depth: int
 ) -> NDArray[np.int16]:
     count, size = math.prod(shape), sum(map(len, streams))
     # No weight costs less than a bit in 64, which bounds the work on a corrupt shape.
@@ -231,7 +231,7 @@ def _decode_weights(
 
 
 def _decode_scales(
-    order: Ordering, streams: Sequence[bytes], channels: int
+    order: DecoderOrder, streams: Sequence[bytes], channels: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """The biases, multipliers and shifts."""
     if len(streams) != 1 or len(streams[0]) < order.scale_lengths(channels)[0]:

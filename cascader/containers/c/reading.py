@@ -37,7 +37,7 @@ def recognises(data: bytes) -> bool:
 
 
 def parse(data: bytes) -> CompiledModel:
-    return _Reader(_firmware(data.decode())).read(data)
+    return _SourceReader(_firmware(data.decode())).read(data)
 
 
 def _firmware(text: str) -> Firmware:
@@ -73,7 +73,7 @@ def _firmware(text: str) -> Firmware:
     )
 
 
-class _Reader:
+class _SourceReader:
     """A streamed tensor lies whole in `Memory.STREAM`, and a callback copies from or to there."""
 
     def __init__(self, firmware: Firmware) -> None:

@@ -14,11 +14,11 @@ from cascader.frontends.front_end import NoReference, Tensors
 from cascader.frontends.tflite.editing import EditableModel
 from cascader.frontends.tflite.micro_filters import FilterRewriter
 from cascader.frontends.tflite.micro_lstm import MicroLstm, is_plain_lstm
-from cascader.frontends.tflite.runtime import Runtime
+from cascader.frontends.tflite.runtime import HostRuntime
 from cascader.legalize.folding import Array
 
 
-class LiteRt(Runtime):
+class LiteRt(HostRuntime):
     name = "LiteRT's reference kernels"
 
     def _schema(self) -> Any:

@@ -7,13 +7,13 @@ import numpy as np
 
 from cascader.frontends.front_end import NoReference, Tensors
 from cascader.frontends.tflite.editing import EditableModel
-from cascader.frontends.tflite.runtime import Runtime
+from cascader.frontends.tflite.runtime import HostRuntime
 
 _WIDEST_ELEMENT_BYTES = 8
 _SCRATCH_BYTES = 128 << 20  # pages that are never touched cost nothing
 
 
-class Micro(Runtime):
+class Micro(HostRuntime):
     name = "TFLite Micro"
 
     def _schema(self) -> Any:

@@ -188,7 +188,7 @@ def _operator(table: Table, codes: list[tuple[str, str]]) -> OperatorRecord:
     )
 
 
-def _option(table: Table | None, field: schema.Field) -> Any:
+def _option(table: Table | None, field: schema.OptionField) -> Any:
     if field.code == "text":
         return table.text(field.slot) if table else ""
     if field.code == "ints":

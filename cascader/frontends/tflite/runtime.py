@@ -10,7 +10,7 @@ from cascader.frontends.tflite.editing import EditableModel, pack
 from cascader.graph.layer import Network
 
 
-class Runtime(ABC):
+class HostRuntime(ABC):
     """One model, less the operators at the indices in `without`, whose results become inputs.
 
     An interpreter cannot stop between operators. So an inference is run again whenever another of

@@ -24,7 +24,7 @@ STAND_IN_TYPES = {
 }
 
 
-class Field(NamedTuple):
+class OptionField(NamedTuple):
     """One of an operator's options."""
 
     slot: int
@@ -32,78 +32,95 @@ class Field(NamedTuple):
     default: int = 0
 
 
-_STRIDED = {"padding": Field(0, "b"), "stride_w": Field(1, "i"), "stride_h": Field(2, "i")}
+_STRIDED = {
+    "padding": OptionField(0, "b"),
+    "stride_w": OptionField(1, "i"),
+    "stride_h": OptionField(2, "i"),
+}
 _POOL = {
     **_STRIDED,
-    "filter_width": Field(3, "i"),
-    "filter_height": Field(4, "i"),
-    "fused_activation_function": Field(5, "b"),
+    "filter_width": OptionField(3, "i"),
+    "filter_height": OptionField(4, "i"),
+    "fused_activation_function": OptionField(5, "b"),
 }
-_FUSED = {"fused_activation_function": Field(0, "b")}
-_REDUCER = {"keep_dims": Field(0, "?")}
+_FUSED = {"fused_activation_function": OptionField(0, "b")}
+_REDUCER = {"keep_dims": OptionField(0, "?")}
 
-OPTIONS: dict[str, dict[str, Field]] = {
+OPTIONS: dict[str, dict[str, OptionField]] = {
     "ADD": _FUSED,
     "AVERAGE_POOL_2D": _POOL,
-    "BATCH_MATMUL": {"adj_x": Field(0, "?"), "adj_y": Field(1, "?")},
-    "CALL_ONCE": {"init_subgraph_index": Field(0, "i")},
-    "CONCATENATION": {"axis": Field(0, "i"), "fused_activation_function": Field(1, "b")},
+    "BATCH_MATMUL": {"adj_x": OptionField(0, "?"), "adj_y": OptionField(1, "?")},
+    "CALL_ONCE": {"init_subgraph_index": OptionField(0, "i")},
+    "CONCATENATION": {
+        "axis": OptionField(0, "i"),
+        "fused_activation_function": OptionField(1, "b"),
+    },
     "CONV_2D": {
         **_STRIDED,
-        "fused_activation_function": Field(3, "b"),
-        "dilation_w_factor": Field(4, "i", 1),
-        "dilation_h_factor": Field(5, "i", 1),
+        "fused_activation_function": OptionField(3, "b"),
+        "dilation_w_factor": OptionField(4, "i", 1),
+        "dilation_h_factor": OptionField(5, "i", 1),
     },
     "DEPTHWISE_CONV_2D": {
         **_STRIDED,
-        "fused_activation_function": Field(4, "b"),
-        "dilation_w_factor": Field(5, "i", 1),
-        "dilation_h_factor": Field(6, "i", 1),
+        "fused_activation_function": OptionField(4, "b"),
+        "dilation_w_factor": OptionField(5, "i", 1),
+        "dilation_h_factor": OptionField(6, "i", 1),
     },
-    "DEPTH_TO_SPACE": {"block_size": Field(0, "i")},
+    "DEPTH_TO_SPACE": {"block_size": OptionField(0, "i")},
     "DIV": _FUSED,
-    "FULLY_CONNECTED": {**_FUSED, "weights_format": Field(1, "b"), "keep_num_dims": Field(2, "?")},
-    "GATHER": {"axis": Field(0, "i"), "batch_dims": Field(1, "i")},
-    "GELU": {"approximate": Field(0, "?")},
-    "IF": {"then_subgraph_index": Field(0, "i"), "else_subgraph_index": Field(1, "i")},
-    "LEAKY_RELU": {"alpha": Field(0, "f")},
+    "FULLY_CONNECTED": {
+        **_FUSED,
+        "weights_format": OptionField(1, "b"),
+        "keep_num_dims": OptionField(2, "?"),
+    },
+    "GATHER": {"axis": OptionField(0, "i"), "batch_dims": OptionField(1, "i")},
+    "GELU": {"approximate": OptionField(0, "?")},
+    "IF": {"then_subgraph_index": OptionField(0, "i"), "else_subgraph_index": OptionField(1, "i")},
+    "LEAKY_RELU": {"alpha": OptionField(0, "f")},
     "MAX_POOL_2D": _POOL,
     "MEAN": _REDUCER,
-    "MIRROR_PAD": {"mode": Field(0, "b")},
+    "MIRROR_PAD": {"mode": OptionField(0, "b")},
     "MUL": _FUSED,
-    "PACK": {"axis": Field(1, "i")},
+    "PACK": {"axis": OptionField(1, "i")},
     "REDUCE_ALL": _REDUCER,
     "REDUCE_ANY": _REDUCER,
     "REDUCE_MAX": _REDUCER,
     "REDUCE_MIN": _REDUCER,
     "REDUCE_PROD": _REDUCER,
-    "RESHAPE": {"new_shape": Field(0, "ints")},
-    "RESIZE_BILINEAR": {"align_corners": Field(2, "?"), "half_pixel_centers": Field(3, "?")},
-    "RESIZE_NEAREST_NEIGHBOR": {
-        "align_corners": Field(0, "?"),
-        "half_pixel_centers": Field(1, "?"),
+    "RESHAPE": {"new_shape": OptionField(0, "ints")},
+    "RESIZE_BILINEAR": {
+        "align_corners": OptionField(2, "?"),
+        "half_pixel_centers": OptionField(3, "?"),
     },
-    "SOFTMAX": {"beta": Field(0, "f")},
-    "SPACE_TO_DEPTH": {"block_size": Field(0, "i")},
-    "SQUEEZE": {"squeeze_dims": Field(0, "ints")},
+    "RESIZE_NEAREST_NEIGHBOR": {
+        "align_corners": OptionField(0, "?"),
+        "half_pixel_centers": OptionField(1, "?"),
+    },
+    "SOFTMAX": {"beta": OptionField(0, "f")},
+    "SPACE_TO_DEPTH": {"block_size": OptionField(0, "i")},
+    "SQUEEZE": {"squeeze_dims": OptionField(0, "ints")},
     "STRIDED_SLICE": {
-        "begin_mask": Field(0, "i"),
-        "end_mask": Field(1, "i"),
-        "ellipsis_mask": Field(2, "i"),
-        "new_axis_mask": Field(3, "i"),
-        "shrink_axis_mask": Field(4, "i"),
-        "offset": Field(5, "?"),
+        "begin_mask": OptionField(0, "i"),
+        "end_mask": OptionField(1, "i"),
+        "ellipsis_mask": OptionField(2, "i"),
+        "new_axis_mask": OptionField(3, "i"),
+        "shrink_axis_mask": OptionField(4, "i"),
+        "offset": OptionField(5, "?"),
     },
     "SUB": _FUSED,
     "SUM": _REDUCER,
-    "TRANSPOSE_CONV": {**_STRIDED, "fused_activation_function": Field(3, "b")},
+    "TRANSPOSE_CONV": {**_STRIDED, "fused_activation_function": OptionField(3, "b")},
     "UNIDIRECTIONAL_SEQUENCE_LSTM": {
         **_FUSED,
-        "cell_clip": Field(1, "f"),
-        "proj_clip": Field(2, "f"),
-        "time_major": Field(3, "?"),
+        "cell_clip": OptionField(1, "f"),
+        "proj_clip": OptionField(2, "f"),
+        "time_major": OptionField(3, "?"),
     },
-    "UNPACK": {"axis": Field(1, "i")},
-    "VAR_HANDLE": {"container": Field(0, "text"), "shared_name": Field(1, "text")},
-    "WHILE": {"cond_subgraph_index": Field(0, "i"), "body_subgraph_index": Field(1, "i")},
+    "UNPACK": {"axis": OptionField(1, "i")},
+    "VAR_HANDLE": {"container": OptionField(0, "text"), "shared_name": OptionField(1, "text")},
+    "WHILE": {
+        "cond_subgraph_index": OptionField(0, "i"),
+        "body_subgraph_index": OptionField(1, "i"),
+    },
 }
