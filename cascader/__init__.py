@@ -6,7 +6,7 @@ Names are imported on first use, so that `cascader --help` and `.tflite` models 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from cascader.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from cascader.api import compare as compare
@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from cascader.graph.performance import PerformanceInfo as PerformanceInfo
     from cascader.graph.stripes import Propagator as Propagator
     from cascader.graph.stripes import StripeConfig as StripeConfig
-    from cascader.graph.task import NpuTask as NpuTask
     from cascader.graph.tensor import Tensor as Tensor
     from cascader.matchers import register_matcher as register_matcher
     from cascader.program.plan_file import Plan as Plan
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
 _HOMES = {
     "cascader.errors": ("CascaderError", "InputError", "LimitError", "VerificationError"),
     "cascader.device.config": ("EthosuDeviceConfig",),
-    "cascader.graph.task": ("NpuTask",),
     "cascader.graph.tensor": ("Tensor",),
     "cascader.graph.stripes": ("Propagator", "StripeConfig"),
     "cascader.graph.performance": ("BlockConfig", "BufferMode", "PerformanceInfo"),

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 import click
 from click.shell_completion import CompletionItem
 
-from cascader import __version__
 from cascader.errors import CascaderError
 from cascader.names import printable
 from cascader.spelling import did_you_mean
+from cascader.version import __version__
 
 _COMMANDS = {
     "plan": "Find the SRAM/cycles curve of a model, and explain one plan.",

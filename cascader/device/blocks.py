@@ -100,19 +100,6 @@ def least_wasteful(micro_blocks: tuple[Shape, ...], shape: Shape) -> Shape:
     )
 
 
-def is_legal(npu: Npu, demand: Demand, block: Shape, ofm_depth: int) -> bool:
-    if block.depth < ofm_depth and block.depth % BRICK:
-        return False
-    if not all(0 < size <= most for size, most in zip(block, npu.max_block, strict=True)):
-        return False
-    return any(
-        block.width <= widest_blocks(npu, demand, micro)[row - 1, column - 1]
-        for micro in micro_blocks_for(npu, demand)
-        if not any(size % unit for size, unit in zip(block, micro, strict=True))
-        for row, column in [(block.height // micro.height, block.depth // micro.depth)]
-    )
-
-
 @lru_cache(maxsize=1024)
 def widest_blocks(npu: Npu, demand: Demand, micro: Shape) -> Ints:
     """The greatest legal width, or 0, by height and depth in micro-blocks less one."""

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from cascader import __version__
 from cascader.commands.planning import Planner
 from cascader.names import printable, shorten
 from cascader.program.plan_file import PartEntry, Plan
@@ -28,6 +27,7 @@ from cascader.report.templating import fill
 from cascader.report.verdict import latency_seconds
 from cascader.report.what_if import search_for_advice
 from cascader.report.wording import dims, duration, id_ranges, size
+from cascader.version import __version__
 
 _NAME_WIDTH = 44
 _FRONTIER_WIDTHS = {"narrow": 320, "medium": 460, "wide": 620}  # so that no label is shrunk

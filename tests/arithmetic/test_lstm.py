@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cascader.checker.evaluation import evaluate
-from cascader.frontends.tflite.litert import run_litert
+from cascader.frontends.tflite.litert import LiteRt
 from tests.support.on_npu import npu_parts, reason
 from tests.support.tflite_checks import graph_of
 from tests.support.tflite_models import ModelBuilder
@@ -46,7 +46,7 @@ def test_an_lstm_is_within_a_step_of_litert(time_major, cell_clip):
     model = ModelBuilder()
     y = lstm(model, (5, 4), time_major, cell_clip)
     values, computed = run(model, y)
-    errors = np.abs(run_litert(model.build(y), {0: values})[y.index].astype(int) - computed)
+    errors = np.abs(LiteRt(model.build(y)).run({0: values})[y.index].astype(int) - computed)
     assert computed.std() > 10
     assert errors.max() <= 1
     assert errors.mean() < 0.05

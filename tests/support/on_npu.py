@@ -3,7 +3,7 @@
 import numpy as np
 
 from cascader.checker.evaluation import evaluate
-from cascader.frontends.tflite.litert import run_litert
+from cascader.frontends.tflite.litert import LiteRt
 from tests.support.tflite_checks import exact_graph, graph_of
 
 DTYPES = ("int8", "uint8", "int16")
@@ -27,7 +27,7 @@ def exact_on(model, output, *arrays, within=0):
         for tensor, array in zip(graph.input_tensors, arrays, strict=True)
     }
     parts = npu_parts(graph)
-    expected = run_litert(model.build(output), {t.source: v for t, v in inputs.items()})
+    expected = LiteRt(model.build(output)).run({t.source: v for t, v in inputs.items()})
     computed = evaluate(graph, inputs)[graph.output_tensors[0]]
     np.testing.assert_allclose(
         computed.astype(int), expected[output.index].astype(int), 0, within, strict=True

@@ -8,7 +8,7 @@ import numpy as np
 from cascader.checker.evaluation import evaluate
 from cascader.device.config import as_device
 from cascader.frontends.loader import load_graph
-from cascader.frontends.tflite.litert import run_litert
+from cascader.frontends.tflite.litert import LiteRt
 from cascader.options import ReadOptions
 
 
@@ -22,7 +22,7 @@ def exact_graph(model, *outputs, **options):
     """The model's graph, once every tensor of the file that it keeps has equalled LiteRT's."""
     graph = graph_of(model, *outputs, **options)
     inputs = {tensor: model.values(tensor.shape, tensor.dtype) for tensor in graph.input_tensors}
-    reference = run_litert(model.build(*outputs), {t.source: v for t, v in inputs.items()})
+    reference = LiteRt(model.build(*outputs)).run({t.source: v for t, v in inputs.items()})
     values = evaluate(graph, inputs, reference)
     assert [tensor.source for tensor in graph.output_tensors] == [out.index for out in outputs]
     for tensor in graph.tensor_order:

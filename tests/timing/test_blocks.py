@@ -11,7 +11,7 @@ from ethosu.vela.operation import Kernel, NpuBlockType
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cascader.device.blocks import choose_traversal, demand_of, is_legal, micro_blocks_for
+from cascader.device.blocks import choose_traversal, demand_of, micro_blocks_for
 from cascader.device.catalogue import load_npu, npu_names
 from cascader.device.config import as_device
 from cascader.device.cycles import best_blocks
@@ -27,6 +27,7 @@ from cascader.operators.npu import (
     Traversal,
     Upscale,
 )
+from tests.support.blocks import is_legal
 from tests.support.timing import job_for, operations, shapes
 
 BANKED = [name for name in npu_names() if "u85" not in name]

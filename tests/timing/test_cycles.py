@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from cascader.device.blocks import demand_of, is_legal, usual_dataflow
+from cascader.device.blocks import demand_of, usual_dataflow
 from cascader.device.catalogue import CONFIGS, npu_names
 from cascader.device.config import EthosuDeviceConfig, as_device
 from cascader.device.cycles import _choose, best_blocks, cost_block, dma_cycles
@@ -17,6 +17,7 @@ from cascader.device.memory import Layout, Memory
 from cascader.errors import InputError
 from cascader.operators.geometry import POINT, Shape, Window
 from cascader.operators.npu import WEIGHTED, Kind, Operation
+from tests.support.blocks import is_legal
 from tests.support.timing import job_for, operations, shapes
 
 U55 = as_device("ethos-u55-256")

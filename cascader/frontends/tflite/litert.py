@@ -67,11 +67,6 @@ class LiteRt(HostRuntime):
             raise NoReference(f"LiteRT rejects the model ({reason})") from None
 
 
-def run_litert(content: bytes, inputs: Tensors) -> Tensors:
-    """One inference. The inputs set the shapes."""
-    return LiteRt(content).run(inputs)
-
-
 def _tensors(interpreter: Any) -> Iterator[tuple[int, Array]]:
     for details in interpreter.get_tensor_details():
         index = details["index"]
