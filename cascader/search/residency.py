@@ -7,7 +7,7 @@ each constant would gain it. For each budget, the splits that promise most are l
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -18,7 +18,6 @@ from cascader.backends.calls import npu_reads
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
 from cascader.integers import round_up
-from cascader.lowering.floorplan import Floorplan
 from cascader.lowering.resident import (
     Residents,
     lower_with,
@@ -103,8 +102,8 @@ def appraise(program: Program, device: Device) -> Appraisal:
 
 class _Division(NamedTuple):
     promised_cycles: float
-    floorplan: Floorplan
-    residents: Residents
+    outcome: Outcome
+    gains: list[Gain]
     arena_bytes: int
 
 
@@ -112,53 +111,55 @@ class ResidentFrontier(Frontier):
     """It builds on a finished search, and is never slower than that one in any budget."""
 
     def __init__(self, plain: Frontier) -> None:
-        self.device, self.options, self._plain = plain.device, plain.options, plain
+        self.device, self.options, self.plain = plain.device, plain.options, plain
         graph, *leaner = dict.fromkeys(problem.graph for problem in plain.candidates)
         all_sram = replace(self.device, constant_bus=self.device.sram_bus)
-        self._fast = Frontier(graph, all_sram, plain.options, leaner)
-        self.candidates = plain.candidates | self._fast.candidates
-        self._appraisal = cache(lambda lowered: appraise(lowered.program, self.device))
+        self.fast = Frontier(graph, all_sram, plain.options, leaner)
+        self.candidates = plain.candidates | self.fast.candidates
+        self.appraisal = cache(lambda lowered: appraise(lowered.program, self.device))
         self._best = cache(self._best_at)
         self.points = pareto([*plain.points, *filter(None, map(self.at, self._budgets()))])
 
     def within(self, budget_bytes: int) -> Outcome:
-        found = self._plain.within(budget_bytes), super().within(budget_bytes)
+        found = self.plain.within(budget_bytes), super().within(budget_bytes)
         return min(found, key=lambda outcome: outcome.cycles)
 
     def at(self, budget_bytes: int, least_cycles: int = 0) -> Outcome | None:
         return self._best(budget_bytes)
 
     def in_less_flash(self, budget_bytes: int | None) -> Iterator[Outcome]:
-        return self._plain.in_less_flash(budget_bytes)
+        return self.plain.in_less_flash(budget_bytes)
 
     def _budgets(self) -> list[int]:
         """Evenly spread on a logarithmic axis, and those at which everything just fits."""
-        ends = self._fast.points[0], self._fast.points[-1]
-        full = [end.sram_bytes + self._appraisal(end.lowered).all_bytes for end in ends]
-        least = max(self._plain.points[0].sram_bytes, ALIGNMENT)
+        ends = self.fast.points[0], self.fast.points[-1]
+        full = [end.sram_bytes + self.appraisal(end.lowered).all_bytes for end in ends]
+        least = max(self.plain.points[0].sram_bytes, ALIGNMENT)
         spread = np.geomspace(least, max(*full, least), _POINTS)[1:-1].astype(int).tolist()
         return sorted({*full, *spread, min(self.device.sram_bytes or full[1], full[1])})
 
     def _best_at(self, budget_bytes: int) -> Outcome | None:
         splits = sorted(self._splits(budget_bytes), key=lambda split: split.promised_cycles)
-        outcomes = (self._time(split) for split in splits[:_SPLITS])
+        outcomes = (self.keeping(*split[1:]) for split in splits[:_SPLITS])
         fitting = (outcome for outcome in outcomes if outcome.sram_bytes <= budget_bytes)
         return min(fitting, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     def _splits(self, budget_bytes: int) -> Iterator[_Division]:
-        for outcome in (*self._fast.points, *self._plain.points):
+        for outcome in (*self.fast.points, *self.plain.points):
             if outcome.sram_bytes >= budget_bytes:
                 continue
-            appraisal = self._appraisal(outcome.lowered)
+            appraisal = self.appraisal(outcome.lowered)
             if chosen := appraisal.best_within(budget_bytes - outcome.sram_bytes):
-                offsets = frozenset(gain.offset for gain in chosen)
                 yield _Division(
                     appraisal.cycles - sum(gain.cycles for gain in chosen),
-                    outcome.lowered.floorplan,
-                    Residents(offsets - {COMMANDS}, COMMANDS in offsets),
+                    outcome,
+                    chosen,
                     budget_bytes - sum(gain.size for gain in chosen),
                 )
 
-    def _time(self, split: _Division) -> Outcome:
-        lowered = lower_with(split.residents, split.floorplan, split.arena_bytes, self.device)
+    def keeping(self, outcome: Outcome, gains: Collection[Gain], arena_bytes: int) -> Outcome:
+        """The schedule of `outcome` with these residents, and `arena_bytes` for all else."""
+        offsets = frozenset(gain.offset for gain in gains)
+        residents = Residents(offsets - {COMMANDS}, COMMANDS in offsets)
+        lowered = lower_with(residents, outcome.lowered.floorplan, arena_bytes, self.device)
         return outcome_of(lowered, self.device)
