@@ -42,7 +42,15 @@ def proven_set(npu: Npu) -> frozenset[str] | None:
     if not path.exists():
         return None
     rows = (line.split("\t") for line in path.read_text(encoding="utf-8").splitlines())
-    return frozenset(combination for combination, seen, _ in rows if hardware in seen.split())
+    proven = frozenset(combination for combination, seen, _ in rows if hardware in seen.split())
+    return proven.difference(npu.wrong_combinations)
+
+
+def objection_to(npu: Npu, combination: str) -> str:
+    """Why a combination outside the set may not be used."""
+    if combination in npu.wrong_combinations:
+        return f"{combination!r} gave a wrong result on this board, as its file records"
+    return f"Arm's compilers never emit {combination!r}; --allow-unproven admits it"
 
 
 def combinations_of(npu: Npu, step: NpuStep) -> Iterator[str]:

@@ -26,9 +26,12 @@ from cascader.program.plan_file import Plan
 def prove_plan(
     subject: FrontEnd, plan: Plan, progress: Progress | None, *, allow_unproven: bool = False
 ) -> Verification:
-    planned = with_streams(subject.graph, plan.search)
+    planned = with_streams(subject.graph, plan.search, plan.device)
     check_same_graph(planned, plan)
-    random, graph = np.random.default_rng(SEED), with_streams(subject.valued, plan.search)
+    random, graph = (
+        np.random.default_rng(SEED),
+        with_streams(subject.valued, plan.search, plan.device),
+    )
     outside = subject.reference()
     bounds: dict[int | None, Bounds | None] = {port.source: port.bounds for port in outside.inputs}
     inputs = {

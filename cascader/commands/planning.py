@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, cast, get_args
 
 from msgspec.structs import replace
 
-from cascader.backends.proven import unproven_steps
+from cascader.backends.proven import objection_to, unproven_steps
 from cascader.commands.firmware_plans import for_generated_c
 from cascader.containers.tflite.pitfalls import check_runtime
 from cascader.containers.usual import with_usual_needs
@@ -168,13 +168,11 @@ def unproven_note(combinations: Iterable[str]) -> str:
 def _with_unproven_named(plan: Plan) -> Plan:
     """The rules and the search keep inside the set, but a graph made by hand need not."""
     found = unproven_steps(plan.device.npu, plan.steps)
-    if found and plan.must_be_proven:
-        combination, (position, *_) = next(iter(found.items()))
-        part = plan.parts[plan.steps[position].part or 0]
-        raise InputError(
-            f"Arm's compilers never emit what Part {part.name} ({part.op}) needs: {combination}. "
-            "--allow-unproven admits it."
-        )
+    for combination, (position, *_) in found.items():
+        if plan.must_be_proven or combination in plan.device.npu.wrong_combinations:
+            part = next(each for each in plan.parts if each.id == plan.steps[position].part)
+            reason = objection_to(plan.device.npu, combination)
+            raise InputError(f"Part {part.name} ({part.op}) cannot run: {reason}.")
     if not (found and plan.search.allow_unproven):
         return plan
     model = replace(plan.model, notes=(unproven_note(found), *plan.model.notes))
@@ -192,7 +190,7 @@ def _graphs_of(
     while leanness is not None:
         read = replace(read, leanness=leanness)
         graph = _graph_of(model, device, read)
-        planned = with_streams(graph, search)
+        planned = with_streams(graph, search, device)
         yield planned, _model_entry(model, planned, read)
         leanness = None if graph is model else graph.leaner
 

@@ -76,7 +76,9 @@ def verify(
 def graph_of(model: StrPath, plan: Plan) -> CascaderGraph:
     """The graph that `plan` was made for. Refuses a plan for another model."""
     _check_files(model, plan, plan.model.options)
-    graph = with_streams(load_graph(model, plan.device, plan.model.options), plan.search)
+    graph = with_streams(
+        load_graph(model, plan.device, plan.model.options), plan.search, plan.device
+    )
     check_same_graph(graph, plan)
     return graph
 

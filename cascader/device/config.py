@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cascader.device import catalogue
 from cascader.device.description import Device, Npu, Runtime
 from cascader.device.system import Board, MemoryKind, MemoryMode, SystemConfig, Systems
@@ -158,7 +160,10 @@ def _on_board(
         )
     mode = offer.memory_mode(mode_name or usual.memory_mode)
     notes = _family_mismatch(npu, system_name)
-    return _assemble(npu, (system_name, system), mode, board=board, notes=notes)
+    npu = replace(npu, wrong_combinations=(*npu.wrong_combinations, *usual.wrong_combinations))
+    device = _assemble(npu, (system_name, system), mode, board=board, notes=notes)
+    is_measured = (system_name, mode[0]) == (usual.system_config, usual.memory_mode)
+    return replace(device, margin=usual.margin if is_measured else None)
 
 
 def _assemble(
@@ -195,4 +200,5 @@ def _assemble(
         runtime=board.runtime if board else Runtime.TFLITE_MICRO,
         sram_size_bytes=cache.size_bytes,
         flash_size_bytes=None if constants == cache else constants.size_bytes,
+        call_cycles=system.call_cycles,
     )

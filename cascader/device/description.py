@@ -15,6 +15,11 @@ Count = Annotated[int, Meta(ge=1, le=1 << 16)]
 CountOrZero = Annotated[int, Meta(ge=0, le=1 << 20)]
 Hertz = Annotated[float, Meta(ge=1e3, le=1e11)]
 Capacity = Annotated[int, Meta(ge=0, le=1 << 40)]
+RelativeError = Annotated[float, Meta(ge=0, le=1000)]
+
+# At the NPU's clock, until a board is measured: the driver resets the NPU, sets its registers and
+# takes an interrupt.
+ASSUMED_CALL_CYCLES = 2000
 
 
 class Description(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, cache_hash=True):
@@ -43,6 +48,7 @@ class Npu(Description, frozen=True, kw_only=True):
     max_block_dependency: CountOrZero
     storage: SharedBanks | SeparateRams
     timing: Timing
+    wrong_combinations: tuple[str, ...] = ()  # they failed on this board, and are never used
 
     def __post_init__(self) -> None:
         for block in self.micro_blocks:
@@ -68,6 +74,14 @@ class Bus(Description, frozen=True, kw_only=True):
     max_writes: CountOrZero  # 0 on a read-only memory
 
 
+class Margin(Description, frozen=True, kw_only=True):
+    """How far a calibrated board's estimates were from measurements that it was not fitted to."""
+
+    mean_error: RelativeError
+    worst_error: RelativeError
+    measurements: Count
+
+
 class Device(Description, frozen=True, kw_only=True):
     npu: Npu
     clock_hz: Hertz
@@ -83,6 +97,8 @@ class Device(Description, frozen=True, kw_only=True):
     # The memories' whole sizes, where they are known. They are limits unless the user gives others.
     sram_size_bytes: Capacity | None = None
     flash_size_bytes: Capacity | None = None  # None too if the constants are in SRAM
+    call_cycles: CountOrZero = ASSUMED_CALL_CYCLES  # that one call of the driver adds
+    margin: Margin | None = None  # only a calibrated board has one
 
     @property
     def name(self) -> str:

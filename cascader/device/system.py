@@ -10,12 +10,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from cascader.device.description import (
+    ASSUMED_CALL_CYCLES,
     Bus,
     Capacity,
     Count,
     CountOrZero,
     Description,
     Hertz,
+    Margin,
     Npu,
     Runtime,
 )
@@ -69,6 +71,7 @@ class SystemConfig(Description, frozen=True, kw_only=True):
     clock_hz: Hertz
     axi0: PortMemory
     axi1: PortMemory
+    call_cycles: CountOrZero = ASSUMED_CALL_CYCLES  # that one call of the driver adds
 
     def on(self, port: Port) -> PortMemory:
         return self.axi0 if port == "axi0" else self.axi1
@@ -93,6 +96,8 @@ class Fitting(Description, frozen=True, kw_only=True):
 
     system_config: str
     memory_mode: str
+    margin: Margin | None = None  # as measured in that system config and memory mode
+    wrong_combinations: tuple[str, ...] = ()
 
 
 class Board(Systems, frozen=True, kw_only=True):

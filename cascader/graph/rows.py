@@ -7,6 +7,7 @@ memory. The model's tensor is then like any other, and a cascade may hold it in 
 import math
 from collections.abc import Sequence
 
+from cascader.device.description import Device
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import Part
 from cascader.graph.performance import BufferMode, PerformanceInfo
@@ -15,9 +16,7 @@ from cascader.graph.tensor import Dims, Tensor
 from cascader.operators.rows import ROW_SINK, ROW_SOURCE
 from cascader.options import SearchOptions
 
-# Assumptions, at the NPU's clock. The driver resets the NPU, sets its registers and takes an
-# interrupt. Cache maintenance, and the application's own work on the rows, come on top.
-DRIVER_CALL_CYCLES = 2000
+# An assumption, at the NPU's clock. The application's own work on the rows comes on top.
 SLIDE_CYCLES_PER_BYTE = 0.5
 
 
@@ -31,7 +30,8 @@ class RowCopy(Part):
     reason = "the application exchanges its rows"
     in_order = True
 
-    def __init__(self, op: str, source: Tensor, copy: Tensor) -> None:
+    def __init__(self, op: str, source: Tensor, copy: Tensor, call_cycles: int) -> None:
+        self._call_cycles = call_cycles
         rank = len(copy.shape)
         same = Propagator.by_axis(rank, [(axis, 1, 0, 0) for axis in range(rank)])
         super().__init__(None, [same], name=f"{copy.name}/rows", op=op)
@@ -45,12 +45,12 @@ class RowCopy(Part):
         tensor = self._output
         elements = stripe_config.elements(tensor.shape, buffer_mode == BufferMode.ROLLING)
         size = elements * tensor.element_bytes
-        cycles = DRIVER_CALL_CYCLES * math.prod(stripe_config.stripes)
+        cycles = self._call_cycles * math.prod(stripe_config.stripes)
         cycles += round(SLIDE_CYCLES_PER_BYTE * max(size - tensor.size, 0))
         return PerformanceInfo(cycles, Dims([size]), size, None)
 
 
-def with_streams(graph: CascaderGraph, options: SearchOptions) -> CascaderGraph:
+def with_streams(graph: CascaderGraph, options: SearchOptions, device: Device) -> CascaderGraph:
     """The graph with its largest input and its largest output streamed, if `options` say so."""
     if not (options.stream_input or options.stream_output):
         return graph
@@ -59,11 +59,16 @@ def with_streams(graph: CascaderGraph, options: SearchOptions) -> CascaderGraph:
     if options.stream_input and (index := _largest(inputs)) is not None:
         inner, inputs[index] = inputs[index], _twin(inputs[index])
         readers = (n for n, part in enumerate(parts) if _touches(part.inputs, inner))
-        parts.insert(next(readers, 0), RowCopy(ROW_SOURCE, inputs[index], inner))
+        parts.insert(
+            next(readers, 0), RowCopy(ROW_SOURCE, inputs[index], inner, device.call_cycles)
+        )
     if options.stream_output and (index := _largest(outputs)) is not None:
         inner, outputs[index] = outputs[index], _twin(outputs[index])
         writers = (n for n, part in enumerate(parts) if _touches(part.output_tensors, inner))
-        parts.insert(max(writers, default=-1) + 1, RowCopy(ROW_SINK, inner, outputs[index]))
+        parts.insert(
+            max(writers, default=-1) + 1,
+            RowCopy(ROW_SINK, inner, outputs[index], device.call_cycles),
+        )
     return CascaderGraph(inputs, outputs, parts=parts, notes=graph.notes)
 
 

@@ -27,7 +27,7 @@ class Admission(NamedTuple):
     def objection(self, task: NpuTask) -> str | None:
         """Why the task may not run, if it may not."""
         if self.is_strict and (found := proven.unproven_in_task(self.npu, task)):
-            return f"Arm's compilers never emit {found[0]!r}; --allow-unproven admits it"
+            return proven.objection_to(self.npu, found[0])
         return None
 
     def admits(self, operation: Operation) -> bool:

@@ -14,6 +14,12 @@ def describe_device(device: Device) -> str:
 
 
 def describe_margin(device: Device) -> str:
+    if margin := device.margin:
+        return (
+            f"Cycles are estimates, calibrated on this board. Over {margin.measurements}"
+            f" measurements that were not fitted, the error is {margin.mean_error:.1%} on average"
+            f" and {margin.worst_error:.1%} at worst."
+        )
     timing = device.npu.timing
     return (
         f"Cycles are estimates. Against Arm's simulated {device.npu.family.upper()} the error is"

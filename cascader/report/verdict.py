@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 from msgspec.structs import astuple
 from rich.console import Group
 
-from cascader.graph.rows import DRIVER_CALL_CYCLES
 from cascader.integers import round_up
 from cascader.limits import Limits
 from cascader.program.plan_file import Plan
@@ -221,8 +220,8 @@ def _about_generated_c(plan: Plan) -> Iterator[str]:
     if plan.is_streamed:
         yield (
             "A streamed tensor takes only its ring. Each stop for rows costs a call of the driver,"
-            f" taken as {DRIVER_CALL_CYCLES:,} cycles. Cache maintenance and the callback's own"
-            " time are not counted."
+            f" taken as {plan.device.call_cycles:,} cycles. Cache maintenance and the callback's"
+            " own time are not counted."
         )
     if plan.has_resident_commands:
         yield "The NPU reads its commands from the arena, as fast as anything else there."

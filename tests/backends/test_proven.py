@@ -179,7 +179,7 @@ def filled(tmp_path):
 
 def test_a_graph_made_elsewhere_is_held_to_the_set_too(filled):
     graph = load_graph(filled, as_device(DEVICE), ReadOptions(allow_unproven=True))
-    with pytest.raises(InputError, match=r"a stride of 0\. --allow-unproven admits it"):
+    with pytest.raises(InputError, match=r"a stride of 0'; --allow-unproven admits it"):
         cascader.plan(graph, DEVICE)
 
 

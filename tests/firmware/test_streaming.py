@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 import cascader
 from cascader.commands.planning import Planner
-from cascader.graph.rows import DRIVER_CALL_CYCLES
+from cascader.device.description import ASSUMED_CALL_CYCLES
 from cascader.options import SearchOptions
 from cascader.program.steps import CpuStep
 from tests.support import sample_models
@@ -72,7 +72,7 @@ def test_more_sram_buys_fewer_calls(tmp_path):
     plans = [planner.choose(point.sram_bytes) for point in planner.frontier]
     calls = [plan.summary.driver_calls for plan in plans]
     assert calls == sorted(calls, reverse=True) and (calls[0], calls[-1]) == (12, 1)
-    assert all(p.summary.cpu_cycles >= p.summary.driver_calls * DRIVER_CALL_CYCLES for p in plans)
+    assert all(p.summary.cpu_cycles >= p.summary.driver_calls * ASSUMED_CALL_CYCLES for p in plans)
 
 
 def test_a_callback_can_end_the_run(tmp_path):
@@ -107,7 +107,7 @@ def test_the_checker_refuses_rows_out_of_order(tmp_path):
 def test_a_stored_plan_compiles_to_c_and_to_nothing_else(tmp_path):
     path, stored = saved(one_filter, tmp_path), tmp_path / "plan.json"
     report = words(run("plan", path, *BOTH, *SMALLEST, "--exact-only", "--json", stored).output)
-    assert "12 calls of the driver" in report and f"{DRIVER_CALL_CYCLES:,} cycles" in report
+    assert "12 calls of the driver" in report and f"{ASSUMED_CALL_CYCLES:,} cycles" in report
     assert "Verified" in run("verify", path, stored).output
     assert "Verified" in generate(path, "--plan", stored)
     for flags in (("--plan", stored), BOTH):
