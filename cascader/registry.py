@@ -129,8 +129,7 @@ def register_op_attr(
 
 def _load_built_ins() -> None:
     """The built-in operators register themselves on import, which nobody may have needed yet."""
-    for module in ("network", "integer", "kernels"):
-        import_module(f"{_BUILT_IN_PACKAGE}.{module}")
+    import_module(f"{_BUILT_IN_PACKAGE}.rules")
 
 
 def _get_or_create(name: str) -> Op:

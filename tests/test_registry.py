@@ -88,7 +88,7 @@ def test_built_in_operators_are_there_from_the_first_call_and_without_tvm():
 import sys
 from cascader.registry import Op, register_op_attr
 register_op_attr("conv2d", "cpu_cycles", "too low to count", level=9)
-assert "cascader.legalize.network" in sys.modules
+assert "cascader.legalize.rules" in sys.modules
 assert callable(Op.get("conv2d").get_attr("cpu_cycles"))
 assert "tvm" not in sys.modules
 """

@@ -13,9 +13,9 @@ from cascader.builders.base import Base, Result, single
 from cascader.builders.fixed_point import narrowed, rescaled, wide
 from cascader.builders.windows import Margins, Pair, Slide, image_shape, window_of
 from cascader.errors import InputError
-from cascader.legalize.arithmetic import activations, tables
-from cascader.legalize.arithmetic.elementwise import addition_gain
-from cascader.legalize.fixed_point import mean_scale, quantize_scale, value_range
+from cascader.legalize.building.fixed_point import mean_scale, quantize_scale, value_range
+from cascader.legalize.rules import activations, tables
+from cascader.legalize.rules.elementwise import addition_gain
 from cascader.operators.layers import Quantization, Unary, UnaryFunction
 
 _BYTES = ("int8", "uint8")

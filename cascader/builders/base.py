@@ -10,7 +10,7 @@ from tvm import te
 from cascader.builders.fixed_point import narrowed
 from cascader.errors import InputError
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import clamp_of, value_range
+from cascader.legalize.building.fixed_point import clamp_of, value_range
 from cascader.operators.layers import Fused, Quantization
 
 _DEFAULT_SCALE = 1 / 16

@@ -6,7 +6,7 @@ import numpy as np
 from tvm import te, tirx
 
 from cascader.builders.fixed_point import narrowed, rounded_shift, wide
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
 
 _SUM_BITS = 12
 _ONE = 1 << 29  # in Q2.29

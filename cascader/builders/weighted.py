@@ -13,7 +13,7 @@ from cascader.builders.base import Base, Output, Result, single
 from cascader.builders.fixed_point import channel_scales, rescaled, rounded_shift, wide
 from cascader.builders.windows import Margins, Pair, Slide, image_shape, padding_of, window_of
 from cascader.errors import InputError
-from cascader.legalize.fixed_point import quantize_scale
+from cascader.legalize.building.fixed_point import quantize_scale
 from cascader.operators.geometry import Window
 
 _WEIGHT_SPREAD, _BIAS_SPREAD = 32, 256  # standard deviations of random values

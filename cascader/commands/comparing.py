@@ -26,7 +26,7 @@ from cascader.errors import CascaderError, InputError, LimitError
 from cascader.files import StrPath
 from cascader.frontends.loader import format_of
 from cascader.graph.part import CpuPart
-from cascader.legalize.interface import INTEGER_IO_NOTE
+from cascader.legalize.rewrites.interface import INTEGER_IO_NOTE
 from cascader.options import ReadOptions, SearchOptions
 from cascader.program.plan_file import FrontierPoint, Point
 

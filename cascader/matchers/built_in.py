@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from cascader.legalize.constraints import NPU_DTYPES
+from cascader.legalize.building.constraints import NPU_DTYPES
 from cascader.matchers.elementwise import match_binary
 from cascader.matchers.expressions import Call, Computation, Fn, Fold, loads, walk
 from cascader.matchers.indices import is_pointwise

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cascader.graph.tensor import Tensor
-from cascader.legalize.arithmetic.elementwise import plain, quantized
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
+from cascader.legalize.rules.elementwise import plain, quantized
 from cascader.matchers.epilogue import NARROW, Do, Peeled, Step, is_widening, peelings
 from cascader.matchers.expressions import (
     Call,

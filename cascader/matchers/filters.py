@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from cascader.graph.tensor import Tensor
-from cascader.legalize.arithmetic.filters import MAX_WEIGHT
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
+from cascader.legalize.rules.filters import MAX_WEIGHT
 from cascader.matchers.epilogue import NARROW, Do, Peeled, Step
 from cascader.matchers.evaluation import Array, assumed, constant_inputs
 from cascader.matchers.expressions import Computation, Expr, Var, loads

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
 from cascader.matchers.epilogue import Do, Step
 from cascader.matchers.evaluation import Array, assumed
 from cascader.matchers.expressions import Expr, Var, loads, variables

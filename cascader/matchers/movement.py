@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from cascader.legalize.arithmetic.resize import samples_of as samples
+from cascader.legalize.rules.resize import samples_of as samples
 from cascader.matchers.evaluation import Array, assumed
 from cascader.matchers.expressions import (
     Call,

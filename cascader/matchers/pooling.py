@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
 from cascader.matchers.epilogue import DIVISIONS, NARROW, Do, Peeled, Step, innermost
 from cascader.matchers.evaluation import Array, assumed
 from cascader.matchers.expressions import (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cascader.integers import Ints
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
 from cascader.matchers.formula import Requantization, Round
 from cascader.operators.layers import Rescale
 from cascader.operators.npu import Rounding, Scale

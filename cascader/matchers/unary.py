@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from cascader.graph.tensor import Tensor
-from cascader.legalize.arithmetic.elementwise import plain
-from cascader.legalize.fixed_point import value_range
+from cascader.legalize.building.fixed_point import value_range
+from cascader.legalize.rules.elementwise import plain
 from cascader.matchers.elementwise import rescaling
 from cascader.matchers.epilogue import NARROW, Peeled, peelings
 from cascader.matchers.evaluation import UnknownValueError, evaluate, placeholders

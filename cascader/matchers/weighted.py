@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cascader.legalize.arithmetic.filters import MAX_WEIGHT
+from cascader.legalize.rules.filters import MAX_WEIGHT
 from cascader.matchers.epilogue import NARROW, Peeled, innermost
 from cascader.matchers.evaluation import equals
 from cascader.matchers.expressions import (

@@ -1,8 +1,8 @@
 import pytest
 
 import cascader
-from cascader.legalize.arithmetic import row_pools
-from cascader.legalize.builder import Declined
+from cascader.legalize.building.builder import Declined
+from cascader.legalize.rules import row_pools
 from tests.support.on_npu import exact_on, exact_parts
 from tests.support.plans import DEVICE, verified
 from tests.support.tflite_models import ModelBuilder

@@ -15,7 +15,7 @@ from cascader.errors import InputError
 from cascader.frontends.loader import load_graph
 from cascader.frontends.tflite.flatbuffer import Flatbuffer, MalformedError
 from cascader.frontends.tflite.model import MAX_FILE_BYTES, MAX_OPERATORS
-from cascader.legalize.fixed_point import quantize_scale, rescaled
+from cascader.legalize.building.fixed_point import quantize_scale, rescaled
 from cascader.options import ReadOptions
 from tests.support.on_npu import reason
 from tests.support.sample_models import classifier

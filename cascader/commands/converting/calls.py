@@ -19,7 +19,7 @@ from cascader.commands.converting.script import (
 from cascader.errors import InputError
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import quantization_of
+from cascader.legalize.building.fixed_point import quantization_of
 from cascader.operators import layers
 from cascader.operators.geometry import NO_PADDING, Padding, Window
 from cascader.operators.layers import BinaryFunction, Fused, Reduction, UnaryFunction

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import quantization_of
+from cascader.legalize.building.fixed_point import quantization_of
 
 _WIDTH = 100
 _SHORT_NAMES = {"conv2d": "conv", "depthwise_conv2d": "depthwise", "transpose_conv2d": "upconv"}

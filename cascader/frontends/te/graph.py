@@ -22,7 +22,7 @@ from cascader.frontends.te.layers import Layers
 from cascader.frontends.te.user_parts import claim_stages
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart, Part
-from cascader.legalize.network import legalize
+from cascader.legalize.passes import legalize
 from cascader.matchers.built_in import match_built_in, unmatched
 from cascader.matchers.expressions import Computation
 from cascader.matchers.match import Match

@@ -12,9 +12,9 @@ from cascader.device.config import EthosuDeviceConfig
 from cascader.errors import InputError
 from cascader.graph.part import CpuPart, EthosuPart, NpuTask, Part
 from cascader.graph.tensor import Region, Tensor, View
-from cascader.legalize.builder import Builder
-from cascader.legalize.rules import legalizes
-from cascader.legalize.strided import Strided, row_major
+from cascader.legalize.building.builder import Builder
+from cascader.legalize.building.dispatch import legalizes
+from cascader.legalize.building.strided import Strided, row_major
 from cascader.matchers import DescribedPart, Matcher, user_matchers
 from cascader.matchers.expressions import Computation, behind
 from cascader.matchers.match import Match

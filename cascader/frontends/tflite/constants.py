@@ -9,8 +9,8 @@ import numpy as np
 
 from cascader.frontends.tflite.node import Node, axis_of, require
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import round_away
-from cascader.legalize.folding import MAX_FOLDED_ELEMENTS, Array
+from cascader.legalize.building.fixed_point import round_away
+from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, Array
 from cascader.operators.geometry import broadcast
 from cascader.operators.layers import Fused, Quantization
 

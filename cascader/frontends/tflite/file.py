@@ -18,8 +18,8 @@ from cascader.frontends.tflite.tensors import Tensors, element_type
 from cascader.frontends.tflite.variables import ResourceVariables
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
-from cascader.legalize.folding import Array, fold, make_constant
-from cascader.legalize.interface import with_integer_ends
+from cascader.legalize.rewrites.folding import Array, fold, make_constant
+from cascader.legalize.rewrites.interface import with_integer_ends
 from cascader.operators.geometry import InconsistentError
 from cascader.operators.tflite_names import op_of
 from cascader.options import ReadOptions

@@ -9,7 +9,7 @@ from cascader.frontends.front_end import FrontEnd, Reference, refusing
 from cascader.frontends.tflite.file import read_resized, read_tflite
 from cascader.frontends.tflite.model import Subgraph, read_model
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.legalize.network import legalize
+from cascader.legalize.passes import legalize
 
 
 class TfliteFrontEnd(FrontEnd):

@@ -15,7 +15,7 @@ from cascader.frontends.tflite.editing import EditableModel
 from cascader.frontends.tflite.micro_filters import FilterRewriter
 from cascader.frontends.tflite.micro_lstm import MicroLstm, is_plain_lstm
 from cascader.frontends.tflite.runtime import HostRuntime
-from cascader.legalize.folding import Array
+from cascader.legalize.rewrites.folding import Array
 
 
 class LiteRt(HostRuntime):

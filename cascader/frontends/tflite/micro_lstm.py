@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cascader.integers import Ints
-from cascader.legalize.folding import Array
+from cascader.legalize.rewrites.folding import Array
 from cascader.operators.npu import Activation, Rounding
 from cascader.operators.rescaling import Scaler, curve
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from operator import mul
 
 from cascader.frontends.tflite.node import Node, OpaqueError, Reading, axis_of, require
-from cascader.legalize.strided import row_major
+from cascader.legalize.building.strided import row_major
 from cascader.operators import layers
 from cascader.operators.geometry import Extents, Padding
 

@@ -8,7 +8,7 @@ from cascader.frontends.tflite.model import MAX_RANK, Subgraph, TensorRecord, To
 from cascader.frontends.tflite.node import require
 from cascader.frontends.tflite.schema import STAND_IN_TYPES
 from cascader.graph.tensor import Tensor
-from cascader.legalize.folding import Array
+from cascader.legalize.rewrites.folding import Array
 from cascader.operators.geometry import Extents
 
 MAX_ELEMENTS = 2**28  # of one tensor

@@ -6,8 +6,8 @@ from cascader.frontends.tflite.node import OpaqueError, require
 from cascader.frontends.tosa import schema
 from cascader.frontends.tosa.node import INTEGERS, NARROW, Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
-from cascader.legalize.fixed_point import MAX_SHIFT
-from cascader.legalize.rescaled.evaluation import rescale_values
+from cascader.legalize.building.fixed_point import MAX_SHIFT
+from cascader.legalize.rules.rescaled.evaluation import rescale_values
 from cascader.operators import layers
 from cascader.operators.geometry import broadcast
 from cascader.operators.integer import Lookup

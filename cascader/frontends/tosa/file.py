@@ -19,9 +19,9 @@ from cascader.frontends.tosa.rescales import fold_rescales
 from cascader.frontends.tosa.tables import tabulate
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
-from cascader.legalize.axis_order import cancel_transposes
-from cascader.legalize.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
-from cascader.legalize.rescaled.evaluation import can_evaluate, evaluate
+from cascader.legalize.rewrites.axis_order import cancel_transposes
+from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
+from cascader.legalize.rules.rescaled.evaluation import can_evaluate, evaluate
 from cascader.operators.geometry import InconsistentError
 from cascader.operators.layers import Opaque, Reshape
 

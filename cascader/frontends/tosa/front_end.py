@@ -8,7 +8,7 @@ from cascader.frontends.tosa import reference
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import TosaModel, read_tosa_model
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.legalize.network import legalize, refuse_cpu_parts
+from cascader.legalize.passes import legalize, refuse_cpu_parts
 
 
 class TosaFrontEnd(FrontEnd):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
-from cascader.legalize.arithmetic.windows import WindowAxis, axes_of
+from cascader.legalize.rules.windows import WindowAxis, axes_of
 from cascader.operators.geometry import NO_PADDING, Padding
 from cascader.operators.integer import RescaledPool
 from cascader.operators.layers import (

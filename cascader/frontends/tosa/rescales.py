@@ -12,7 +12,7 @@ from typing import Any
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
-from cascader.legalize.rescaled.elementwise import is_unscaled
+from cascader.legalize.rules.rescaled.elementwise import is_unscaled
 from cascader.operators.layers import Convolution, Dense, Rescale
 from cascader.operators.rescaled import (
     AS_IS,

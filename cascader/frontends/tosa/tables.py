@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
-from cascader.legalize.arithmetic.tables import every_value
-from cascader.legalize.rescaled.evaluation import can_evaluate, evaluate
+from cascader.legalize.rules.rescaled.evaluation import can_evaluate, evaluate
+from cascader.legalize.rules.tables import every_value
 from cascader.operators.integer import Lookup
 from cascader.operators.layers import Rescale
 from cascader.operators.rescaled import Requantize

@@ -1,0 +1,1 @@
+"""Passes from Parts to fewer or faster Parts."""

@@ -1,0 +1,1 @@
+"""Passes from layers to other layers that give the same results."""

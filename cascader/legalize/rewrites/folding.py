@@ -1,0 +1,48 @@
+"""Layers that only move elements, applied to constants before planning."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cascader.graph.layer import Layer
+from cascader.graph.tensor import Tensor
+from cascader.legalize.building.moves import fill_value, moves_of
+from cascader.legalize.building.strided import Strided
+from cascader.operators.layers import Structural
+
+Array = NDArray[Any]
+
+MAX_FOLDED_ELEMENTS = 2**24  # of one result; a larger one would fill any flash
+
+
+def fold(layer: Layer) -> bool:
+    """Make the layer's outputs constants if they can be, and say whether they were."""
+    operands = [tensor for tensor in layer.inputs if tensor]
+    if not (isinstance(layer.operator, Structural) and all(t.is_constant for t in operands)):
+        return False
+    if any(math.prod(tensor.shape) > MAX_FOLDED_ELEMENTS for tensor in layer.outputs):
+        return False
+    moves = moves_of(layer)
+    if moves is None or not all(move.is_verbatim for move in moves):
+        return False
+    known = all(tensor.values is not None for tensor in operands)
+    results = {t: np.full(t.shape, fill_value(layer), t.dtype) for t in layer.outputs if known}
+    for source, destination, _ in moves if known else ():
+        values = results.get(source.tensor, source.tensor.values)
+        _select(results[destination.tensor], destination)[...] = _select(values, source)
+    for tensor in layer.outputs:
+        make_constant(tensor, results.get(tensor))
+    return True
+
+
+def make_constant(tensor: Tensor, values: Array | None) -> None:
+    tensor.is_constant, tensor.values = True, values
+
+
+def _select(values: Array | None, selection: Strided) -> Array:
+    flat = np.ascontiguousarray(values).reshape(-1)
+    strides: Sequence[int] = [stride * flat.itemsize for stride in selection.strides]
+    return np.ndarray(selection.shape, flat.dtype, flat, selection.offset * flat.itemsize, strides)
