@@ -27,7 +27,8 @@ def model_of(path):
 @pytest.mark.parametrize("path", [*PLANS, *COMPILED], ids=name_of)
 def test_a_stored_file_verifies(path):
     with chdir(path.parent):  # a plan names its file of constants as the user did
-        assert cascader.verify(model_of(path), path).reference is not None
+        verification = cascader.verify(model_of(path), path)
+    assert verification.reference or model_of(path).suffix == ".tosa"  # whose reference is optional
 
 
 @pytest.mark.parametrize("path", COMPILED, ids=name_of)
