@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cascader.operators.geometry import Shape
 from cascader.operators.layers import Quantization
-
-if TYPE_CHECKING:
-    from cascader.graph.part import Part
 
 
 class Dims(tuple[Any, ...]):
@@ -66,8 +63,9 @@ class Tensor:
         self.source = source  # the front end's number for it; None for a temporary of ours
         self.is_streamed = False  # the application makes or takes it a few rows at a time
         self.view: View | None = None
-        self.producers: list[Part] = []
-        self.consumers: list[Part] = []
+        # Parts enter themselves here. A tensor asks nothing of them.
+        self.producers: list[Any] = []
+        self.consumers: list[Any] = []
 
     @property
     def element_bytes(self) -> int:
@@ -88,11 +86,11 @@ class Tensor:
         """What a runtime fills a variable with before the first inference."""
         return self.quantization.zero_point if self.dtype == "int8" and self.quantization else 0
 
-    def add_producer(self, part: Part) -> None:
+    def add_producer(self, part: object) -> None:
         if part not in self.producers:
             self.producers.append(part)
 
-    def add_consumer(self, part: Part) -> None:
+    def add_consumer(self, part: object) -> None:
         if part not in self.consumers:
             self.consumers.append(part)
 

@@ -15,8 +15,9 @@ from cascader.backends.combinations import Role
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, BRICK, Layout, Memory
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.maps import axes_of, reaches_of
+from cascader.graph.maps import axes_of
 from cascader.graph.part import EthosuPart, NpuTask, Part, is_resource
+from cascader.graph.reaching import reaches_of
 from cascader.graph.tensor import Region, Tensor
 from cascader.integers import round_up
 from cascader.operators.geometry import POINT, Shape
