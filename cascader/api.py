@@ -11,18 +11,19 @@ import os
 import warnings
 from collections.abc import Iterable
 from os import PathLike
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec.structs import replace
 
 from cascader.commands.choosing import choose_within
 from cascader.commands.keywords import Keywords
-from cascader.commands.planning import Goal, Planner
+from cascader.commands.planning import Planner
 from cascader.device.config import DeviceChoice, EthosuDeviceConfig
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.files import StrPath, check_outputs, write_together
+from cascader.limits import Limits
 from cascader.options import ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.report.plan_files import FORMS, rendered
@@ -40,16 +41,11 @@ AnyDevice = StrPath | Device | EthosuDeviceConfig
 
 
 def plan(
-    model: StrPath | TEGraph | CascaderGraph,
-    device: AnyDevice | None = None,
-    *,
-    sram_bytes: int | str | None = None,
-    optimise: Goal | None = None,
-    **options: Any,
+    model: StrPath | TEGraph | CascaderGraph, device: AnyDevice | None = None, **options: Any
 ) -> Plan:
     """The fastest plan within the limits, or the smallest one, with the whole frontier."""
-    keywords = Keywords(device=device, sram_bytes=sram_bytes, optimise=optimise, **options)
-    choice, limits, goal = keywords.device(), keywords.limits(), _goal(keywords)
+    keywords = Keywords(device=device, **options)
+    choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
     paths = {form: path for form in FORMS if (path := keywords.path(form))}
     verifies = keywords.flag("verify")
@@ -83,7 +79,7 @@ def compile(
     from cascader.program.plan_io import read_plan
 
     keywords = Keywords(device=device, output=output, **options)
-    choice, limits, goal = keywords.device(), keywords.limits(), _goal(keywords)
+    choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
     given = keywords.take("plan", lambda plan: plan if isinstance(plan, Plan) else read_plan(plan))
     names = ("format", "output", "c_array", "self_test", "json")
@@ -140,7 +136,7 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
     choice, json = keywords.device(), keywords.path("json")
     search, integer_io = keywords.options(SearchOptions), keywords.flag("integer_io")
     run = comparing.VelaRun(
-        sram_bytes=keywords.size("sram"),
+        sram_bytes=keywords.options(Limits, "sram_bytes").sram_bytes,
         executable=keywords.path("vela"),
         timeout_seconds=keywords.take("timeout", float) or comparing.TIMEOUT_SECONDS,
     )
@@ -149,10 +145,6 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
     found = comparing.compare(model, _settled(choice), search, run, integer_io=integer_io)
     _write_json(json, found)
     return found
-
-
-def _goal(keywords: Keywords) -> Goal:
-    return cast(Goal, keywords.take("optimise", str.lower) or "performance")
 
 
 def _settled(choice: Device | DeviceChoice) -> Device:

@@ -1,11 +1,12 @@
 """Limits on SRAM, flash and latency, for gating a build."""
 
-from typing import Protocol
+from typing import Annotated, Protocol
 
 from msgspec import Struct
 
 from cascader.device.description import Device
 from cascader.errors import LimitError
+from cascader.option_forms import SECONDS, SIZE, TIME, Flag
 
 
 class Usage(Protocol):
@@ -24,10 +25,32 @@ class Usage(Protocol):
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    sram_bytes: int | None = None  # None: the device's own, if it has one
-    reserve_bytes: int = 0  # of the arena, for the runtime itself
-    flash_bytes: int | None = None  # likewise
-    latency_seconds: float | None = None  # CPU time included
+    """Where SRAM or flash is None, the device's own size applies, if it has one."""
+
+    sram_bytes: Annotated[
+        int | None,
+        Flag(
+            "All the SRAM that the model may take, such as 256KiB; K, KB and KiB all mean 1024.",
+            SIZE,
+            ("--sram", "--arena-cache-size"),
+            {"sram_bytes": SIZE},
+        ),
+    ] = None
+    reserve_bytes: Annotated[
+        int, Flag("Leave at least this much of the arena beside the plan.", SIZE, ("--reserve",))
+    ] = 0
+    flash_bytes: Annotated[int | None, Flag("For the compiled model.", SIZE, ("--max-flash",))] = (
+        None
+    )
+    latency_seconds: Annotated[
+        float | None,
+        Flag(
+            "Such as 33ms or 500us, CPU time included.",
+            TIME,
+            ("--max-latency",),
+            {"max_latency_seconds": SECONDS},
+        ),
+    ] = None
 
     def sram_limit(self, device: Device) -> int | None:
         return device.sram_bytes if self.sram_bytes is None else self.sram_bytes

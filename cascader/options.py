@@ -1,9 +1,16 @@
-"""What a user can ask of the front ends and of the search. A plan file records both."""
+"""What a user can ask of the readers and of the search. A plan file records both.
+
+Each option is declared once, on its field: see `option_forms`. Those of the device are on
+`DeviceChoice`, and the limits on `Limits`.
+"""
 
 from enum import IntEnum
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Struct
+
+from cascader import option_forms as forms
+from cascader.option_forms import Flag
 
 # Each change to how layers become Parts has a name. A plan records the names that made its graph,
 # so a stored plan is read with the rules of its own day, and still fits its model.
@@ -41,41 +48,103 @@ class Leanness(IntEnum):
 class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """How a model file becomes a graph."""
 
-    constants: str | None = None  # path of an .npz file
+    constants: Annotated[
+        str | None, Flag("Values for a .te's constants.", forms.path("FILE.npz"))
+    ] = None
     # Pairs of an input's name and its shape. An empty name stands for the only input.
-    input_shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
-    ignore_ops: tuple[str, ...] = ()
-    assume_int8: bool = False
-    assumed_compression: float = 1.0  # encoded bytes per weight, for constants without values
-    strict: bool = False  # a CPU Part is an error
-    exact_only: bool = False  # a layer that the NPU would only approximate goes to the CPU
+    input_shapes: Annotated[
+        tuple[tuple[str, tuple[int, ...]], ...],
+        Flag(
+            "Settle an input's dynamic axes, or try another resolution.",
+            forms.SHAPES,
+            ("--input-shape",),
+        ),
+    ] = ()
+    ignore_ops: Annotated[
+        tuple[str, ...], Flag("Leave these operators to the CPU.", forms.words("OP"))
+    ] = ()
+    assume_int8: Annotated[bool, Flag("Plan a float model as if it were quantised.")] = False
+    assumed_compression: Annotated[
+        float,
+        Flag("Encoded bytes per weight, for constants without values. Default: 1.", forms.ratio(4)),
+    ] = 1.0
+    strict: Annotated[bool, Flag("Fail if any operator falls back to the CPU.")] = False
+    exact_only: Annotated[bool, Flag("Leave to the CPU what the NPU would only approximate.")] = (
+        False
+    )
     allow_unproven: bool = False  # rules may use what Arm's compilers never emit
     rewrites: tuple[str, ...] = REWRITES
-    integer_io: bool = False  # without the QUANTIZE and DEQUANTIZE at floating-point ends
+    integer_io: Annotated[
+        bool,
+        Flag("Drop the QUANTIZE after a float input and the DEQUANTIZE before a float output."),
+    ] = False
     leanness: int = 0  # a `Leanness`; the planner tries each, and a plan records its own
 
 
 Technique = Literal[
     "forks", "overlap", "in-place", "tiles", "depth-slices", "layouts", "reorder", "prefetch"
 ]
-
-
+BufferChoice = Literal["auto", "rolling", "recompute"]
+Goal = Literal["performance", "balanced", "size"]
 MOST_EFFORT = 3
+
+
+class Objective(Struct, frozen=True):
+    """Which of the plans within the limits is wanted."""
+
+    optimise: Annotated[
+        Goal,
+        Flag(
+            "Pick the fastest plan within the limits (the default), the smallest within 5% of that"
+            " in time and flash, or the smallest.",
+            forms.one_of("goal", Goal),
+            ("--optimise", "--optimize"),
+        ),
+    ] = "performance"
 
 
 class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     """Which schedules the search may consider."""
 
-    buffer_mode: Literal["auto", "rolling", "recompute"] = "auto"
-    cascade: bool = True
-    separate_io_regions: bool = False
-    keep_inputs: bool = False
-    effort: int = 1  # 1 to MOST_EFFORT
-    without: tuple[Technique, ...] = ()
-    allow_unproven: bool = False  # steps may use what Arm's compilers never emit
-    stream_input: bool = False  # the largest input arrives a few rows at a time
-    stream_output: bool = False  # the largest output leaves so
-    resident_weights: bool = False  # spare SRAM holds constants from one inference to the next
+    buffer_mode: Annotated[
+        BufferChoice,
+        Flag(
+            "Keep the rows that stripes share, or compute them again. Default: whichever pays.",
+            forms.one_of("buffer mode", BufferChoice),
+        ),
+    ] = "auto"
+    cascade: Annotated[
+        bool,
+        Flag(
+            "Run one operator at a time.",
+            spellings=("--no-cascade",),
+            keywords={"cascade": forms.SWITCH},
+        ),
+    ] = True
+    separate_io_regions: Annotated[
+        bool, Flag("Keep the model's inputs and outputs apart from the plan.")
+    ] = False
+    keep_inputs: Annotated[bool, Flag("Never write over the model's inputs.")] = False
+    effort: Annotated[
+        int, Flag("Search more widely, and for longer. Default: 1.", forms.count(1, MOST_EFFORT))
+    ] = 1
+    without: Annotated[
+        tuple[Technique, ...],
+        Flag(
+            f"Switch off any of: {', '.join(get_args(Technique))}.",
+            forms.some_of("technique", Technique),
+        ),
+    ] = ()
+    allow_unproven: Annotated[
+        bool, Flag("Admit steps that Arm's compilers never emit, and name those used.")
+    ] = False
+    stream_input: Annotated[
+        bool, Flag("Take the input from a callback, a few rows at a time. For generated C.")
+    ] = False
+    stream_output: Annotated[bool, Flag("Hand the output to a callback likewise.")] = False
+    resident_weights: Annotated[
+        bool, Flag("Keep weights in spare SRAM from one inference to the next. For generated C.")
+    ] = False
 
     @property
     def flags_for_c(self) -> list[str]:

@@ -137,7 +137,7 @@ def test_any_large_number_is_a_budget_that_fits(model, limit):
 
 
 @pytest.mark.parametrize(
-    "options", [{"assumed_compression": -1}, {"max_latency_seconds": math.nan}, {"sram": -1}]
+    "options", [{"reserve": -1}, {"max_latency_seconds": math.nan}, {"sram": -1}]
 )
 def test_a_negative_amount_is_refused(model, options):
     with pytest.raises(cascader.InputError, match="0 or more"):

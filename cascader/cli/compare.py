@@ -6,8 +6,8 @@ import click
 import msgspec
 
 from cascader.cli import flags, output
-from cascader.cli.values import SIZE
 from cascader.files import check_reports
+from cascader.option_forms import SIZE
 from cascader.options import SearchOptions
 
 
@@ -28,7 +28,7 @@ Examples:
     "sram_bytes",
     "--sram",
     "--arena-cache-size",
-    type=SIZE,
+    **flags.typed(SIZE),
     help="Vela's budget for Performance. Default: the device's, or none.",
 )
 @click.option("--json", type=flags.FILE, metavar="FILE|-", help="Write every figure as JSON.")

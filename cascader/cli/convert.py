@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from cascader.cli import flags, output
-from cascader.cli.values import INPUT_SHAPE
 from cascader.errors import InputError
 from cascader.files import check_outputs, write_together
 from cascader.options import ReadOptions
@@ -30,16 +29,8 @@ Examples:
     required=True,
     help="The file to write. Its constants go to MODEL.npz.",
 )
-@click.option(
-    "--input-shape",
-    "input_shapes",
-    type=INPUT_SHAPE,
-    multiple=True,
-    help="Settle an input's dynamic axes.",
-)
-def command(
-    model: str, destination: str, input_shapes: tuple[tuple[str, tuple[int, ...]], ...]
-) -> None:
+@flags.shared(flags.READING, "read", ReadOptions, only=["input_shapes"])
+def command(model: str, destination: str, read: ReadOptions) -> None:
     """Write a .tflite MODEL as a .te file, so that you can change a layer and plan again."""
     from cascader.frontends.loader import format_of
     from cascader.report.wording import counted
@@ -54,7 +45,7 @@ def command(
 
     from cascader.commands.converting import convert_model
 
-    converted = convert_model(model, ReadOptions(input_shapes=input_shapes))
+    converted = convert_model(model, read)
     write_together([(constants, converted.npz), (destination, converted.text)])
     output.warn(converted.notes)
     layers = counted(converted.layers, "layer")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, cast, get_args
+from typing import TYPE_CHECKING, cast, get_args
 
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import with_streams
 from cascader.names import shorten
 from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
+from cascader.options import Goal as Goal
 from cascader.program.plan_file import FORMAT, VERSION, FrontierPoint, ModelEntry, Plan, Point
 from cascader.search import bounds, explanations
 from cascader.search.describe import Describer, summary_of, tensor_entries
@@ -33,7 +34,6 @@ from cascader.spelling import look_up
 if TYPE_CHECKING:
     from cascader.frontends.te.graph import TEGraph
 
-Goal = Literal["performance", "balanced", "size"]
 _DEFAULT_READ, _DEFAULT_SEARCH = ReadOptions(), SearchOptions()
 BALANCED_MARGIN = 0.05
 _NAMED_AT_PEAK, _NAME_COLUMNS = 6, 70

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from enum import StrEnum
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cascader.commands.choosing import choose_within
-from cascader.commands.keywords import Keywords, split_options
-from cascader.commands.planning import Goal, Planner, goal_named, unproven_note
+from cascader.commands.keywords import Keywords
+from cascader.commands.planning import Planner, unproven_note
 from cascader.device.config import as_device
 from cascader.device.description import Device
-from cascader.errors import CascaderError, LimitError
+from cascader.errors import CascaderError, InputError, LimitError
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.options import Goal, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 
 
@@ -50,33 +50,45 @@ def sweep(
     devices: Any,
     sram_bytes: int | str | Iterable[int | str | None] | None = None,
     *,
-    max_latency_seconds: float | None = None,
-    max_flash_bytes: int | None = None,
-    reserve_bytes: int = 0,
-    optimise: Goal = "performance",
     executor: Executor | None = None,
     progress: Callable[[int, int], None] | None = None,
     **options: Any,
 ) -> list[Row]:
     """A row for each model, device and budget, in that order. A model that fails has its error.
 
-    Models are as `plan` takes them, and so are the `options` of reading and searching. A model is
-    searched once for each device, as one task of `executor`. `progress` is told the tasks done and
-    their total.
+    Models are as `plan` takes them, and so are the `options` of limits, reading and searching. A
+    model is searched once for each device, as one task of `executor`. `progress` is told the tasks
+    done and their total.
     """
-    optimise = goal_named(optimise)
-    given = partial(
-        Keywords,
-        max_latency_seconds=max_latency_seconds,
-        max_flash=max_flash_bytes,
-        reserve=reserve_bytes,
-    )
-    budgets = [given(sram=budget).limits() for budget in _listed(sram_bytes) or [None]]
+    keywords = Keywords(**options)
+    limits, goal, (read, search) = keywords.limits(), keywords.goal(), keywords.model_options()
+    keywords.finish()
+    if limits.sram_bytes is not None and sram_bytes is not None:
+        raise InputError("The budgets are given twice. Give them as the third argument.")
+    sizes = [Keywords(sram=size).limits().sram_bytes for size in _listed(sram_bytes)]
+    budgets = [limits if size is None else replace(limits, sram_bytes=size) for size in sizes]
     targets = [as_device(device) for device in _listed(devices)]
-    sources = [(_name(model, number), model) for number, model in enumerate(_listed(models))]
-    tasks = [(name, model, device) for name, model in sources for device in targets]
-    work = partial(_plan_rows, budgets, optimise, *split_options(options))
+    request = SweepRequest(budgets or [limits], goal, read, search)
+    return sweep_rows(_listed(models), targets, request, executor, progress)
 
+
+class SweepRequest(NamedTuple):
+    budgets: Sequence[Limits]  # which differ in SRAM alone
+    goal: Goal
+    read: ReadOptions
+    search: SearchOptions
+
+
+def sweep_rows(
+    models: Sequence[Any],
+    targets: Sequence[Device],
+    request: SweepRequest,
+    executor: Executor | None,
+    progress: Callable[[int, int], None] | None,
+) -> list[Row]:
+    sources = [(_name(model, number), model) for number, model in enumerate(models)]
+    tasks = [(name, model, device) for name, model in sources for device in targets]
+    budgets, work = request.budgets, partial(_plan_rows, request)
     futures = [executor.submit(work, *task) for task in tasks] if executor else []
     results: list[list[Row]] = []
     try:
@@ -90,7 +102,7 @@ def sweep(
     finally:
         for future in futures[len(results) :]:
             future.cancel()
-    if max_latency_seconds is not None and targets:
+    if budgets[0].latency_seconds is not None and targets:
         for first in range(0, len(results), len(targets)):
             _mark_smallest(results[first : first + len(targets)], targets)
     return [row for rows in results for row in rows]
@@ -106,17 +118,9 @@ def _name(model: object, number: int) -> str:
     return str(os.fspath(model)) if isinstance(model, str | os.PathLike) else f"graph {number}"
 
 
-def _plan_rows(
-    budgets: Sequence[Limits],
-    optimise: Goal,
-    read: ReadOptions,
-    search: SearchOptions,
-    name: str,
-    model: Any,
-    device: Device,
-) -> list[Row]:
-    planner = Planner(model, device, read, search)
-    return [_row(name, _nearest(planner, limits, optimise), limits) for limits in budgets]
+def _plan_rows(request: SweepRequest, name: str, model: Any, device: Device) -> list[Row]:
+    planner = Planner(model, device, request.read, request.search)
+    return [_row(name, _nearest(planner, each, request.goal), each) for each in request.budgets]
 
 
 def _nearest(planner: Planner, limits: Limits, optimise: Goal) -> Plan:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from cascader.device.system import Board, MemoryKind, MemoryMode, SystemConfig, 
 from cascader.device.vela_ini import MODE, SYSTEM, VelaFiles
 from cascader.errors import InputError
 from cascader.files import StrPath
+from cascader.option_forms import PATHS, Flag, name_from
 from cascader.spelling import look_up
 
 DEFAULT_NPU = "ethos-u55-256"
@@ -58,11 +59,36 @@ class EthosuDeviceConfig:
 class DeviceChoice(NamedTuple):
     """The arguments of `EthosuDeviceConfig`, for a command that may yet change some."""
 
-    config: tuple[str, ...] = ()
-    system_config: str | None = None
-    memory_mode: str | None = None
-    board: str | None = None
-    name: str | None = None
+    name: Annotated[
+        str | None,
+        Flag(
+            f"An NPU, or a TOML file. Default: the board's, or {DEFAULT_NPU}.",
+            name_from(catalogue.npu_names),
+            ("--device", "-d", "--accelerator-config"),
+        ),
+    ] = None
+    board: Annotated[
+        str | None,
+        Flag("A board from `cascader devices`, or a TOML file.", name_from(catalogue.board_names)),
+    ] = None
+    config: Annotated[
+        tuple[str, ...],
+        Flag("A Vela .ini file, or a TOML file, of system configs and memory modes.", PATHS),
+    ] = ()
+    system_config: Annotated[
+        str | None,
+        Flag(
+            "The clock and the memories. Default: as Vela's for the NPU.",
+            name_from(lambda: catalogue.arm_systems().system_configs),
+        ),
+    ] = None
+    memory_mode: Annotated[
+        str | None,
+        Flag(
+            "Sram_Only, Shared_Sram, Dedicated_Sram, or one from --config.",
+            name_from(lambda: catalogue.arm_systems().memory_modes),
+        ),
+    ] = None
 
     def device(self, name: str | None = None) -> Device:
         """The device, with the NPU `name` in place of the one given."""

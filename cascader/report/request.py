@@ -2,18 +2,14 @@
 
 import os
 import shlex
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from cascader.commands.planning import Goal
 from cascader.device.config import DeviceChoice
 from cascader.files import StrPath
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.option_forms import command_words
+from cascader.options import Goal, Objective
 from cascader.program.plan_file import Plan
-
-# Options that no flag sets, and those whose flags are not their names.
-_WITHOUT_FLAGS = ("rewrites", "leanness", "cascade", "input_shapes")
 
 
 class Request(NamedTuple):
@@ -36,38 +32,12 @@ class Request(NamedTuple):
     def command(self, plan: Plan) -> str:
         """For a POSIX shell, in the folder where the request was made."""
         path = os.fspath(self.model) if self.model else plan.model.name
-        words = ["cascader", "plan", f"./{path}" if path.startswith("-") else path]
-        for flag, value in self._flags(plan):
-            if value is True:
-                words.append(flag)
-            elif value is not None:
-                words += [flag, str(value)]
-        return shlex.join(words)
-
-    def _flags(self, plan: Plan) -> Iterator[tuple[str, object]]:
-        own, limits = plan.device, self.limits
+        own = plan.device
         device = self.device or DeviceChoice(
-            (), own.system_config, own.memory_mode, own.board, own.name
+            own.name, own.board, (), own.system_config, own.memory_mode
         )
-        yield from (("--board", device.board), ("--device", device.name))
-        yield from (("--config", path) for path in device.config)
-        yield from (
-            ("--system-config", device.system_config),
-            ("--memory-mode", device.memory_mode),
+        groups = device, plan.model.options, plan.search, self.limits, Objective(self.goal)
+        flags = (word for group in groups for word in command_words(group))
+        return shlex.join(
+            ["cascader", "plan", f"./{path}" if path.startswith("-") else path, *flags]
         )
-        yield from dict([*_changed(plan.model.options), *_changed(plan.search)]).items()
-        for name, shape in plan.model.options.input_shapes:
-            yield "--input-shape", f"{name}=" * bool(name) + ",".join(map(str, shape))
-        yield "--no-cascade", not plan.search.cascade or None
-        yield from (("--sram", limits.sram_bytes), ("--reserve", limits.reserve_bytes or None))
-        yield "--max-flash", limits.flash_bytes
-        yield "--max-latency", limits.latency_seconds and f"{limits.latency_seconds * 1e3:.12g}ms"
-        yield "--optimise", None if self.goal == "performance" else self.goal
-
-
-def _changed(options: ReadOptions | SearchOptions) -> Iterator[tuple[str, object]]:
-    usual = type(options)()
-    for name in options.__struct_fields__:
-        value = getattr(options, name)
-        if name not in _WITHOUT_FLAGS and value != getattr(usual, name):
-            yield f"--{name.replace('_', '-')}", ",".join(value) if type(value) is tuple else value

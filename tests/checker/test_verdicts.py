@@ -15,6 +15,7 @@ from cascader.errors import InputError, VerificationError
 from cascader.frontends.tflite import reference
 from cascader.frontends.tflite.litert import LiteRt
 from cascader.frontends.tflite.micro import Micro
+from cascader.options import ReadOptions
 from tests.support.commands import run, words
 from tests.support.tflite_models import ModelBuilder
 
@@ -173,7 +174,9 @@ def test_a_transposed_convolution_takes_the_shape_that_the_file_states(verified,
     y = model.transpose_conv(model.input((1, 3, 5, 8)), 8, 4, padding="valid")
     model.graph.operators[0].inputs[0] = index(model, 4).index
     assert on_cpu(verified(model, y)) == []
-    released = cascader.plan(tmp_path / "model.tflite", DEVICE, rewrites=())
+    released = cascader.Planner(
+        tmp_path / "model.tflite", DEVICE, ReadOptions(rewrites=())
+    ).choose()
     assert on_cpu(released) == ["transpose_conv2d"]
 
 
@@ -190,7 +193,7 @@ RESIZED = {
 def test_sizes_follow_another_input_shape_in_the_reference_too(verified, op, is_on_cpu):
     model = ModelBuilder()
     y = RESIZED[op](model, model.conv(model.input((1, 8, 8, 8)), 8))
-    verified(model, y, input_shapes=[("", (1, 12, 10, 8))], ignore_ops=[op] * is_on_cpu)
+    verified(model, y, input_shape=[("", (1, 12, 10, 8))], ignore_ops=[op] * is_on_cpu)
 
 
 def with_state(model):
@@ -270,7 +273,7 @@ def test_cpu_operators_that_do_not_run_are_a_fault(tmp_path, monkeypatch):
     model = ModelBuilder()
     y = model.reshape(model.conv(model.input((1, 8, 8, 8)), 8), (1, 128, 4))
     path = model.save(tmp_path / "model.tflite", y)
-    plan = cascader.plan(path, DEVICE, input_shapes=[("", (1, 9, 8, 8))], ignore_ops=["reshape"])
+    plan = cascader.plan(path, DEVICE, input_shape=[("", (1, 9, 8, 8))], ignore_ops=["reshape"])
     monkeypatch.setattr("cascader.containers.tflite.emit.read_resized", lambda *_: None)
     with pytest.raises(VerificationError, match="compiled model's CPU operators do not"):
         compile_plan(path, plan)

@@ -5,12 +5,11 @@ import shutil
 import subprocess
 import sys
 
-import click
 import pytest
 
 import cascader
 from cascader.cli import main
-from cascader.cli.values import DURATION, INPUT_SHAPE, SIZE
+from cascader.option_forms import SHAPES, SIZE, TIME, options_of
 from cascader.options import ReadOptions, SearchOptions
 from tests.support.commands import plan_of, run
 
@@ -122,24 +121,24 @@ def test_a_missing_file_is_bad_input_and_a_bad_value_is_bad_usage(chain):
     [
         *((SIZE, text, 262_144) for text in ("262144", "262,144", "0x40000", "256k", "256 KB")),
         (SIZE, "1.5MiB", 1_572_864),
-        *((DURATION, text, 0.0025) for text in ("2.5", "2.5ms", "2500us", "2500µs", ".0025 s")),
-        (INPUT_SHAPE, "1,96,96,3", ("", (1, 96, 96, 3))),
-        (INPUT_SHAPE, "in=put:0=[1, 8]", ("in=put:0", (1, 8))),
+        *((TIME, text, 0.0025) for text in ("2.5", "2.5ms", "2500us", "2500µs", ".0025 s")),
+        (SHAPES, "1,96,96,3", (("", (1, 96, 96, 3)),)),
+        (SHAPES, "in=put:0=[1, 8]", (("in=put:0", (1, 8)),)),
     ],
 )
 def test_values(kind, text, value):
-    assert kind.convert(text, None, None) == value
+    assert kind.parse(text) == value
 
 
-@pytest.mark.parametrize("kind", [SIZE, DURATION, INPUT_SHAPE])
+@pytest.mark.parametrize("kind", [SIZE, TIME, SHAPES])
 @pytest.mark.parametrize("text", ["", "-1", "1,5M", "nan", "inf", "12 apples", "9" * 5000], ids=len)
 def test_values_that_are_refused(kind, text):
-    with pytest.raises(click.BadParameter):
-        kind.convert(text, None, None)
+    with pytest.raises(ValueError, match="is not a"):
+        kind.parse(text)
 
 
 def test_every_option_has_a_flag():
-    names = {param.name for param in main.get_command(None, "plan").params} | {"cascade"}
+    names = {option.field for kind in (ReadOptions, SearchOptions) for option in options_of(kind)}
     names |= {"rewrites", "leanness"}  # which a plan records, and no user chooses
     assert names >= {*ReadOptions.__struct_fields__, *SearchOptions.__struct_fields__}
 

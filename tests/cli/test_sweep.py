@@ -41,7 +41,7 @@ def test_each_row_is_what_plan_gives_and_the_smallest_fast_enough_is_marked(chai
 
 
 def test_flash_is_a_limit_too(chain):
-    [row] = cascader.sweep([chain], "ethos-u55-32", max_flash_bytes=10)
+    [row] = cascader.sweep([chain], "ethos-u55-32", max_flash=10)
     assert (row.status, "--max-flash" in row.message) == ("over flash", True)
 
 
