@@ -10,6 +10,7 @@ from cascader.device.description import Device
 from cascader.errors import CascaderError
 from cascader.frontends.tflite.model import Subgraph
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.layer import Network
 from cascader.isolation import Allowance
 from cascader.options import ReadOptions
 
@@ -60,6 +61,22 @@ class FrontEnd:
     def valued(self) -> CascaderGraph:
         """The same graph, with seeded values for constants that have none."""
         return self.graph
+
+    @cached_property
+    def constants(self) -> Tensors:
+        """The arrays in the model's file, as it holds them, with seeded ones for those it lacks.
+
+        Stored plans name them by these numbers, so neither numbers nor arrays may ever change.
+        """
+        return {}
+
+    def network(self) -> Network:
+        """The layers of `valued` before any pass. Each call reads them anew."""
+        return Network((), (), ())
+
+    def adopt(self, graph: CascaderGraph, valued: CascaderGraph) -> None:
+        """Take a plan's graphs, so that nothing is legalized."""
+        self.graph, self.valued = graph, valued
 
     def reference(self) -> Reference:
         return self._reference("", refusing("a CascaderGraph has no reference"))

@@ -4,12 +4,13 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
-from cascader.frontends.front_end import SEED, FrontEnd, Reference
+from cascader.frontends.front_end import SEED, FrontEnd, Reference, Tensors
 from cascader.frontends.te.constants import Constants
 from cascader.frontends.te.file import read_te
-from cascader.frontends.te.graph import constants_of, create_cascader_graph
+from cascader.frontends.te.graph import constants_of, create_cascader_graph, layers_of
 from cascader.frontends.te.reference import allowance_for, fill_constants, run_te
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.layer import Network
 
 
 class TeFrontEnd(FrontEnd):
@@ -32,6 +33,13 @@ class TeFrontEnd(FrontEnd):
         if all(values is not None for values in self._read[1].values()):
             return self.graph
         return create_cascader_graph(*self._filled, self.device, self.options)
+
+    @cached_property
+    def constants(self) -> Tensors:
+        return {index: values for index, values in self._filled[1].items() if values is not None}
+
+    def network(self) -> Network:
+        return layers_of(*self._filled, self.device).network(())
 
     def reference(self) -> Reference:
         allowance = allowance_for(self._read[0])

@@ -52,19 +52,25 @@ def create_cascader_graph(
     `const_dict` says which inputs are constants, as `TEGraph.constants` does.
     """
     options, device = options or ReadOptions(), as_device(device_config)
-    inputs, outputs = ends_of(te_graph)
-    stages = read_stages(inputs, outputs)
-    _mark_constants(stages, inputs, constants_of(te_graph, const_dict))
-    results = [stages[key_of(tensor)] for tensor in outputs]
-    claimed = claim_stages(stages, results, _as_config(device_config, device))
-    given = [stages[key_of(tensor)] for tensor in inputs]
-    layers = Layers(_match_all(stages.values(), results, claimed), given, results)
+    layers = layers_of(te_graph, const_dict, _as_config(device_config, device))
     graph = legalize(layers.network(getattr(te_graph, "notes", ())), device, options)
     parts = layers.finished(graph.part_order)
     _set_compression(parts, device)
     notes = (*graph.notes, *_inexact_notes(parts))
     ends = graph.input_tensors, graph.output_tensors
     return CascaderGraph(*ends, parts=parts, notes=notes, leaner=graph.leaner)
+
+
+def layers_of(
+    te_graph: Any, const_dict: Mapping[Any, Any] | None, device: Device | EthosuDeviceConfig
+) -> Layers:
+    inputs, outputs = ends_of(te_graph)
+    stages = read_stages(inputs, outputs)
+    _mark_constants(stages, inputs, constants_of(te_graph, const_dict))
+    results = [stages[key_of(tensor)] for tensor in outputs]
+    claimed = claim_stages(stages, results, _as_config(device, as_device(device)))
+    given = [stages[key_of(tensor)] for tensor in inputs]
+    return Layers(_match_all(stages.values(), results, claimed), given, results)
 
 
 def _inexact_notes(parts: Iterable[Part]) -> Iterator[str]:

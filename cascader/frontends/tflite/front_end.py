@@ -5,10 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from cascader.errors import InputError
-from cascader.frontends.front_end import FrontEnd, Reference, refusing
+from cascader.frontends.front_end import FrontEnd, Reference, Tensors, refusing
 from cascader.frontends.tflite.file import read_resized, read_tflite
 from cascader.frontends.tflite.model import Subgraph, read_model
+from cascader.frontends.tflite.tensors import stored_constants
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.layer import Network
 from cascader.legalize.passes import legalize
 
 
@@ -17,7 +19,14 @@ class TfliteFrontEnd(FrontEnd):
 
     @cached_property
     def graph(self) -> CascaderGraph:
-        return legalize(read_tflite(self.model, self.options), self.device, self.options)
+        return legalize(self.network(), self.device, self.options)
+
+    @cached_property
+    def constants(self) -> Tensors:
+        return stored_constants(read_model(self.model).subgraphs[0])
+
+    def network(self) -> Network:
+        return read_tflite(self.model, self.options)
 
     def reference(self) -> Reference:
         from cascader.frontends.tflite.reference import reference_of

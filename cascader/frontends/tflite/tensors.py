@@ -1,6 +1,7 @@
 """The tensors of a subgraph, made as its operators first write or read them."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from cascader.frontends.tflite.node import require
 from cascader.frontends.tflite.schema import STAND_IN_TYPES
 from cascader.graph.tensor import Tensor
 from cascader.legalize.rewrites.folding import Array
-from cascader.operators.geometry import Extents
+from cascader.operators.geometry import Extents, InconsistentError
 
 MAX_ELEMENTS = 2**28  # of one tensor
 
@@ -61,6 +62,17 @@ class Tensors:
             source=index,
         )
         return self._made[index]
+
+
+def stored_constants(subgraph: Subgraph) -> dict[int, Array]:
+    """By index. A damaged tensor is left out: it is a fault only where an operator reads it."""
+    constants = {}
+    for index, record in enumerate(subgraph.tensors):
+        if record.data.size and min(record.shape, default=1) > 0:
+            with suppress(InconsistentError):
+                if (values := _values(record)) is not None:
+                    constants[index] = values
+    return constants
 
 
 def element_type(record: TensorRecord) -> str:

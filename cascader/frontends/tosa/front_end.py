@@ -3,26 +3,36 @@
 from functools import cached_property, partial
 
 from cascader.errors import InputError
-from cascader.frontends.front_end import FrontEnd, Port, Reference
+from cascader.frontends.front_end import FrontEnd, Port, Reference, Tensors
 from cascader.frontends.tosa import reference
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import TosaModel, read_tosa_model
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.layer import Network
 from cascader.legalize.passes import legalize, refuse_cpu_parts
 
 
 class TosaFrontEnd(FrontEnd):
     @cached_property
     def graph(self) -> CascaderGraph:
-        graph = legalize(network_of(self._records, str(self.model)), self.device, self.options)
+        graph = legalize(self.network(), self.device, self.options)
         refuse_cpu_parts(
             graph.part_order,
             f"A TOSA model has no CPU to fall back on, and {self.device.npu.name} cannot run:",
         )
         return graph
 
+    @cached_property
+    def constants(self) -> Tensors:
+        model = self._records
+        indices = (each.outputs[0] for each in model.operators if each.code == "CONST")
+        return {index: model.tensors[index].values() for index in indices}
+
+    def network(self) -> Network:
+        return network_of(self._records, str(self.model))
+
     def reference(self) -> Reference:
-        network = network_of(self._records, str(self.model))
+        network = self.network()
         inputs, outputs = (
             [Port(t.source, t.dtype, t.name, t.shape) for t in side if t.source is not None]
             for side in (network.inputs, network.outputs)
