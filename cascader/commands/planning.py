@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
@@ -28,7 +28,8 @@ from cascader.search import bounds, explanations
 from cascader.search.describe import Describer, summary_of, tensor_entries
 from cascader.search.explanations import Alternative
 from cascader.search.frontier import Frontier, Outcome
-from cascader.search.residency import ResidentFrontier, obstacle_to_residents
+from cascader.search.offers import Offer, offer_within, offers_of, taken
+from cascader.search.residency import Gain, ResidentFrontier, obstacle_to_residents
 from cascader.spelling import look_up
 
 if TYPE_CHECKING:
@@ -98,6 +99,24 @@ class Planner:
     def in_less_flash(self, sram_bytes: int | None) -> Iterator[Plan]:
         """Ever slower plans within a budget, with ever fewer commands."""
         return map(self._plan, self._frontier.in_less_flash(sram_bytes))
+
+    def offers(self) -> list[Offer]:
+        """Every schedule of the frontier, with what each constant would gain it as a resident."""
+        return offers_of(self._frontier)
+
+    def offer_within(self, sram_bytes: int) -> Offer | None:
+        return offer_within(self._frontier, sram_bytes)
+
+    def take(self, offer: Offer, residents: Collection[Gain] = ()) -> Plan:
+        return self._plan(taken(self._frontier, offer, residents))
+
+    def graph_of(self, plan: Plan) -> CascaderGraph:
+        """The graph of one of its plans."""
+        return next(
+            graph
+            for graph, entry in self._models.items()
+            if entry.options.leanness == plan.model.options.leanness
+        )
 
     def alternatives(self, plan: Plan, part_id: int) -> list[Alternative]:
         """Other ways to run the cascade that a Part has in `plan`, which `choose` gave."""
