@@ -128,6 +128,28 @@ def _broadcasts():
         yield Drawing(f"difference with {shape}{' first' * first}", "int8", partial(_alone, layer))
 
 
+def _reshaped_between(model):
+    x = model.reshape(model.conv(model.input((1, 64, 64, 8)), 32), (1, 128, 32, 32))
+    return model.conv(x, 8)
+
+
+def _broadcast_between(model):
+    """The gate is large, so that its first blocks are written long before its last."""
+    x = model.input((1, 32, 64, 256))
+    return model.binary("MUL", x, model.conv(model.input((1, 1, 64, 8)), 256, 1))
+
+
+def _neighbours():
+    """Kernels that read the result before them, with every chance to start early."""
+    pairs = {
+        "as written": lambda model: model.conv(model.conv(model.input((1, 64, 64, 8)), 32), 8),
+        "reshaped": _reshaped_between,
+        "broadcast": _broadcast_between,
+    }
+    for (name, build), flags in product(pairs.items(), ((), LEGACY)):
+        yield Drawing(f"neighbours, {name}{', legacy core' * bool(flags)}", "int8", build, flags)
+
+
 def _converting(code, dtype):
     """TFLite has no such operator, but Vela takes it, and gives the NPU its types as they are."""
 
@@ -238,7 +260,7 @@ def _tosa():
 
 def drawings():
     groups = (_windows, _broadcasts, _layouts, _shifted_rings, _types, _sums, _arithmetic)
-    for group in (*groups, _tables, _operators, _tosa):
+    for group in (*groups, _neighbours, _tables, _operators, _tosa):
         yield from group()
     # The older core lowers these in its own way. It is slow, so it is not asked for the rest.
     differing = (each for each in _operators() if each.name.startswith(("RESIZE", "MEAN", "AVER")))

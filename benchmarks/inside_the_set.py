@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from benchmarks.common import models_of
-from cascader.backends.proven import unproven_steps
+from cascader.backends.proven import unproven_in_program
 from cascader.checker.arenas import Arenas, Fault
 from cascader.checker.hazards import Flight, Pipeline
 from cascader.commands.compiling import compile_plan
@@ -61,7 +61,7 @@ def first_race(npu, program):
 def faults_of(npu, data):
     program = parse_compiled(data, "the compiled model").program
     race = first_race(npu, program)
-    return len(program.steps), [*unproven_steps(npu, program.steps), *filter(None, [race])]
+    return len(program.steps), [*unproven_in_program(npu, program), *filter(None, [race])]
 
 
 def main():

@@ -17,12 +17,11 @@ from ethosu.vela import vela
 
 from benchmarks.drawing import drawings
 from benchmarks.drawing_u85 import u85_drawings
-from cascader.backends.proven import combinations_of, evidence_path, hardware_of
+from cascader.backends.proven import combinations_by_step, evidence_path, hardware_of
 from cascader.containers.formats import parse_compiled
 from cascader.device.catalogue import load_npu
 from cascader.device.config import as_device
 from cascader.errors import InputError
-from cascader.program.steps import NpuStep
 from tests.support.tflite_models import Handle, ModelBuilder
 from tests.support.tosa_cases import sample_of
 
@@ -71,8 +70,7 @@ def combinations_in(compiled):
         model = parse_compiled(compiled, "Vela's output")
     except InputError:  # Vela failed, or left the whole model to the CPU
         return set()
-    npu, kernels = load_npu(model.npu), (s for s in model.program.steps if isinstance(s, NpuStep))
-    return {each for step in kernels for each in combinations_of(npu, step)}
+    return {each for _, each in combinations_by_step(load_npu(model.npu), model.program)}
 
 
 def read_evidence(path):
@@ -93,9 +91,7 @@ def collect(evidence, only, npus, cache):
         for each in (each for each in chosen if only in each.name):
             key = f"{each.name}, {each.dtype}", each.flags
             models[key] = models.get(key) or model_of(each)
-            for found in combinations_in(
-                compiled_by_vela(models[key], npu.name, each.flags, cache)
-            ):
+            for found in combinations_in(compiled_by_vela(models[key], npu.name, each.flags, cache)):
                 evidence.setdefault(found, (set(), key[0]))[0].add(hardware_of(npu))
 
 

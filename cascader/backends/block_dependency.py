@@ -10,8 +10,7 @@ job j start while the last n - j blocks of the kernel before are still unwritten
 Only reads after writes matter, since loads and stores each stay in order.
 """
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,7 +21,9 @@ from cascader.device.description import Npu
 from cascader.integers import ceil_div
 from cascader.operators.npu import Kind, Operation
 from cascader.operators.reach import Reach, reaches
-from cascader.program.steps import NpuStep
+from cascader.program.steps import FeatureMap, NpuStep
+
+Box = tuple[Interval, Interval, Interval]  # rows, columns and channels
 
 _ELEMENTWISE = Operation(Kind.ADD, "int8", "int8")
 
@@ -31,16 +32,23 @@ def block_dependency(npu: Npu, before: NpuStep, step: NpuStep, operand: int, dis
     """The most that is safe for an input whose buffer is `distance` after the one written."""
     is_filter = step.operation.kind is Kind.MATMUL and operand == 1
     if before.operation.rearranges or step.operation.resampling or is_filter:
-        return 0  # as in Vela after the first; the others do not read in the order of their blocks
-    most, reads = npu.max_block_dependency, step.inputs[operand]
+        return 0  # these do not write, or read, in the order of their blocks
+    most = npu.max_block_dependency
+    return clear_run(before, step.inputs[operand], _jobs(npu, step, operand), distance, most)
+
+
+def clear_run(
+    before: NpuStep, read: FeatureMap, jobs: Iterable[Box], distance: int, most: int
+) -> int:
+    """The largest dependency up to `most` with which none of `jobs` reads an unwritten block."""
     blocks: list[list[Patch]] = []
-    count = _block_count(before)
-    for job, box in enumerate(islice(_jobs(npu, step, operand), most)):
-        read = patches(reads, *box)
+    count = block_count(before)
+    for job, box in enumerate(jobs):
+        loaded = patches(read, *box)
         for back in range(min(most - job, count)):
             if back == len(blocks):
                 blocks.append(patches(before.ofm, *_block(before, count - 1 - back)))
-            if meet(blocks[back], read, distance):
+            if meet(blocks[back], loaded, distance):
                 most = job + back
                 break
         if most <= job + 1:
@@ -48,13 +56,17 @@ def block_dependency(npu: Npu, before: NpuStep, step: NpuStep, operand: int, dis
     return most
 
 
-def _block_count(step: NpuStep) -> int:
+def block_count(step: NpuStep) -> int:
     (height, width, depth), block = step.computed, step.block
     rows, columns = ceil_div(height, block.height), ceil_div(width, block.width)
     return rows * columns * ceil_div(depth, block.depth)
 
 
-def _block(step: NpuStep, index: int) -> tuple[Interval, Interval, Interval]:
+def blocks_of(step: NpuStep) -> Iterator[Box]:
+    return (_block(step, index) for index in range(block_count(step)))
+
+
+def _block(step: NpuStep, index: int) -> Box:
     (height, width, depth), block = step.computed, step.block
     index, c = divmod(index, ceil_div(depth, block.depth))
     y, x = divmod(index, ceil_div(width, block.width))
@@ -65,7 +77,7 @@ def _block(step: NpuStep, index: int) -> tuple[Interval, Interval, Interval]:
     )
 
 
-def _jobs(npu: Npu, step: NpuStep, operand: int) -> Iterator[tuple[Interval, Interval, Interval]]:
+def _jobs(npu: Npu, step: NpuStep, operand: int) -> Iterator[Box]:
     """What each reads of one input. Any but the first is read like an elementwise operand."""
     operation, shape, depth = step.operation, step.inputs[operand].shape, step.ifm.shape.depth
     reader = _ELEMENTWISE if operand else operation
@@ -73,8 +85,7 @@ def _jobs(npu: Npu, step: NpuStep, operand: int) -> Iterator[tuple[Interval, Int
     slab = demand_of(npu, operation, depth, step.dataflow).input_depth
     if slab and not npu.traits.reloads_input:
         step = replace(step, block=step.block._replace(depth=step.computed.depth))
-    for index in range(_block_count(step)):
-        rows, columns, channels = _block(step, index)
+    for rows, columns, channels in blocks_of(step):
         window = _stored(down, *rows), _stored(across, *columns)
         for first in range(0, depth, slab or depth):
             yield (

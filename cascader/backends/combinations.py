@@ -39,6 +39,7 @@ from cascader.program.steps import FeatureMap, NpuStep
 Role = Literal["ifm", "ifm2", "ofm"]
 
 TILED_IN_HEIGHT = "tiled in height"
+TILED_CHAIN = "chain with a map in tiles"
 _UPSCALES = {Upscale.NONE: "", Upscale.NEAREST: "upscaled", Upscale.ZEROS: "upscaled with zeros"}
 
 
@@ -55,6 +56,8 @@ def combinations_of(step: NpuStep) -> Iterator[str]:
         yield of_second_operand(operation, _shape_of(step.ifm2), step.computed)
     for link in step.chain:
         yield from of_link(link.operation, _shape_of(link.operand), step.computed)
+    if step.chain and any(any(_tiles(box)) for box in (*step.inputs, step.ofm)):
+        yield TILED_CHAIN
     if step.short_accumulators:
         yield "accumulator banks sized for one row under a taller block"
     maps: list[tuple[Operation, Role, FeatureMap | None]] = [

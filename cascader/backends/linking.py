@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cascader.backends.calls import NpuRun, npu_reads, shared_homes, split_runs
 from cascader.backends.emission import UnencodableError, generate_payload
 from cascader.backends.regions import FIRST_TENSOR_REGION, REGIONS, region_of
-from cascader.backends.synchronise import with_explicit_waits
+from cascader.backends.safety import with_safe_waits
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
 from cascader.device.weights import encode_slice
@@ -46,7 +46,7 @@ class Executable(NamedTuple):
 
 def link(graph: CascaderGraph, program: Program, device: Device) -> Executable:
     """Every constant must have values."""
-    program = with_explicit_waits(program, device.npu)  # which a stored plan may lack
+    program = with_safe_waits(program, device.npu)  # which a stored plan may lack
     program, constants = _gather_constants(graph, program, device)
     homes = shared_homes(graph, program)
     calls = tuple(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cascader.backends import combinations
 from cascader.backends.combinations import TILED_IN_HEIGHT, Role
+from cascader.backends.neighbours import AddressSpace, kernel_pairs
 from cascader.backends.u85 import combinations as u85_combinations
 from cascader.backends.u85.operations import native
 from cascader.device.description import Npu
@@ -20,7 +21,7 @@ from cascader.graph.task import NpuTask
 from cascader.graph.tensor import Region
 from cascader.operators.geometry import NO_PADDING, POINT, Padding
 from cascader.operators.npu import BINARY, ELEMENTWISE, Kind, Operation, Upscale
-from cascader.program.steps import NpuStep, Step
+from cascader.program.steps import NpuStep, Program, Step
 
 _ROLES: tuple[Role, ...] = ("ofm", "ifm", "ifm2")
 
@@ -73,6 +74,27 @@ def unproven_steps(npu: Npu, steps: Iterable[Step]) -> dict[str, list[int]]:
     return found
 
 
+def combinations_by_step(npu: Npu, program: Program) -> Iterator[tuple[int, str]]:
+    """All that a program asks of the hardware, within steps and between them, by position."""
+    for position, step in enumerate(program.steps):
+        if isinstance(step, NpuStep):
+            yield from ((position, each) for each in combinations_of(npu, step))
+    space = AddressSpace(npu, program.buffers)
+    for position, before, step in kernel_pairs(program.steps):
+        if combination := space.combination(before, step):
+            yield position, combination
+
+
+def unproven_in_program(npu: Npu, program: Program) -> dict[str, list[int]]:
+    """As `unproven_steps`, and also what lies between neighbours."""
+    found: dict[str, list[int]] = {}
+    if (proven := proven_set(npu)) is not None:
+        for position, combination in combinations_by_step(npu, program):
+            if combination not in proven:
+                found.setdefault(combination, []).append(position)
+    return found
+
+
 def unproven_in_task(npu: Npu, task: NpuTask) -> list[str]:
     """What lies outside the set when the task runs whole, on tensors in NHWC."""
     return _outside(npu, _plainly(npu, task))
@@ -110,6 +132,11 @@ def admits(npu: Npu, operation: Operation, operand: Role, layout: Layout, wrappe
         for padded in paddings
     )
     return not _outside(npu, used)
+
+
+def admits_tiled_chains(npu: Npu) -> bool:
+    """Whether any operand of a chain may lie across a ring's seam."""
+    return not _outside(npu, [combinations.TILED_CHAIN])
 
 
 @lru_cache(maxsize=8192)

@@ -3,48 +3,29 @@
 Kernels and DMA transfers run from two queues, each in order, with a few of either in flight.
 Issuing one more than that waits for the oldest. For transfers we say so with a wait of its own, as
 no stream of Vela's leans on the depth of their queue. Between neighbouring kernels the block
-dependency protects reads after writes. Wherever a transfer is involved, any two accesses to a byte
-of which one writes need a wait.
+dependency protects reads after writes, and is never above Vela's. Wherever a transfer is involved,
+any two accesses to a byte of which one writes need a wait.
 """
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cascader.backends.block_dependency import block_dependency
 from cascader.backends.emission import WORD_BYTES, command_bytes
-from cascader.backends.footprints import Interval, whole
-from cascader.backends.regions import tile_registers
+from cascader.backends.footprints import Interval
+from cascader.backends.neighbours import AddressSpace
 from cascader.device.description import Device, Npu
-from cascader.device.memory import Memory
 from cascader.device.timing import SharedBanks
 from cascader.operators.npu import Activation
 from cascader.program.steps import (
-    TABLE_BUFFER,
     TABLE_BYTES,
     TABLE_SLOT_BYTES,
     CpuStep,
     DmaStep,
-    FeatureMap,
     NpuStep,
     Program,
-    Span,
     Step,
 )
-
-_SPACE_BYTES = 1 << 44  # memories are laid this far apart, so that one number is an address
-_ORIGINS = {memory: (index + 1) * _SPACE_BYTES for index, memory in enumerate(Memory)}
-
-
-class _LocatedMap(NamedTuple):
-    """A feature map at its address."""
-
-    form: tuple[Any, ...]  # equal for maps that differ only by a move
-    corner: int
-    start: int  # of everything that it touches
-    stop: int
-    tiles: tuple[Interval, ...]
 
 
 class _Accesses(NamedTuple):
@@ -72,6 +53,18 @@ def synchronise(program: Program, device: Device) -> Program:
             step = replace(step, dma_wait=dma, kernel_wait=kernel, command_bytes=size)
         steps.append(step)
     return with_explicit_waits(Program(program.buffers, tuple(steps)), device.npu)
+
+
+def with_command_bytes(program: Program, device: Device) -> Program:
+    """Count `command_bytes` again, for the waits and dependencies that the steps have."""
+    dependencies = [s.block_dependency if isinstance(s, NpuStep) else 0 for s in program.steps]
+    sizes = command_bytes(program, device, dependencies).tolist()
+    steps = list(program.steps)
+    for position, (step, size) in enumerate(zip(program.steps, sizes, strict=True)):
+        if not isinstance(step, CpuStep):
+            waits = (step.dma_wait is not None) + (step.kernel_wait is not None)
+            steps[position] = replace(step, command_bytes=size + WORD_BYTES * waits)
+    return program._replace(steps=tuple(steps))
 
 
 def with_explicit_waits(program: Program, npu: Npu) -> Program:
@@ -116,12 +109,6 @@ def _wait(queue: list[Any], conflicts: list[bool]) -> int | None:
     return newer
 
 
-@lru_cache(maxsize=1 << 15)
-def _memo(key: tuple[Any, ...]) -> list[Any]:
-    """Room for one result. The programs of a frontier have most of their steps' forms in common."""
-    return []
-
-
 class _Queues:
     """What may be in flight, oldest first."""
 
@@ -129,13 +116,10 @@ class _Queues:
         self.npu = device.npu
         storage = self.npu.storage
         self.table_is_shared = isinstance(storage, SharedBanks) and not storage.table_is_reserved
-        self.bases = {b.id: _ORIGINS[b.memory] + b.offset for b in program.buffers}
-        self.bases[TABLE_BUFFER] = 0
+        self.space = AddressSpace(self.npu, program.buffers)
         self.dmas: list[_Accesses] = []
         self.kernels: list[NpuStep | _Accesses] = []  # their accesses, once those are needed
         self.before: NpuStep | None = None
-        self.written: _LocatedMap | None = None
-        self.placed: dict[FeatureMap, _LocatedMap] = {}
 
     def issue(self, step: Step) -> tuple[int, int | None, int | None]:
         """The step's block dependency, and its waits for transfers and for kernels."""
@@ -143,14 +127,15 @@ class _Queues:
             touched = self._accesses(step) if self.dmas else None
             dma_wait = self._wait_for_dmas(touched) if touched else None
             dependency = self._block_dependency(step)
-            self.before, self.written = step, self._place(step.ofm)
+            self.before = step
             self.kernels.append(touched or step)
             del self.kernels[: -self.npu.kernels_in_flight]
             return dependency, dma_wait, None
         if isinstance(step, CpuStep):
-            self.dmas, self.kernels, self.before, self.written = [], [], None, None
+            self.dmas, self.kernels, self.before = [], [], None
             return 0, None, None
-        accesses = _Accesses((self._interval(step.source),), (self._interval(step.destination),))
+        interval = self.space.interval
+        accesses = _Accesses((interval(step.source),), (interval(step.destination),))
         kernels = [self._accesses(k) if isinstance(k, NpuStep) else k for k in self.kernels]
         conflicts = [_conflict(accesses, kernel) for kernel in kernels]
         self.kernels[:] = kernels
@@ -162,51 +147,20 @@ class _Queues:
     def _wait_for_dmas(self, accesses: _Accesses) -> int | None:
         return _wait(self.dmas, [_conflict(dma, accesses) for dma in self.dmas])
 
-    def _interval(self, span: Span) -> Interval:
-        start = self.bases[span.buffer] + span.offset
-        return start, start + span.length
-
     def _accesses(self, step: NpuStep) -> _Accesses:
-        reads = tuple(map(self._interval, step.weights + step.scales))
+        reads = tuple(map(self.space.interval, step.weights + step.scales))
         for each in step.inputs:
-            reads += self._place(each).tiles
+            reads += self.space.place(each).tiles
         for operation, slot in step.operations:
             if size := operation.table_bytes:
                 reads += ((slot * TABLE_SLOT_BYTES, slot * TABLE_SLOT_BYTES + size),)
-        writes = self._place(step.ofm).tiles
+        writes = self.space.place(step.ofm).tiles
         if self.table_is_shared:
             writes += ((0, TABLE_BYTES),)
         return _Accesses(reads, writes)
 
-    def _place(self, feature_map: FeatureMap) -> _LocatedMap:
-        placed = self.placed.get(feature_map)
-        if placed is None:
-            placed = self.placed[feature_map] = self._move(feature_map)
-        return placed
-
-    def _move(self, feature_map: FeatureMap) -> _LocatedMap:
-        """Stripes walk through memory, but take few forms: measure each once, from its corner."""
-        first = feature_map.tiles.offsets[0]
-        key = (
-            feature_map.shape,
-            feature_map.layout,
-            tile_registers(feature_map, -first),
-            (feature_map.stride_y, feature_map.stride_x, feature_map.stride_c),
-        )
-        known = _memo(key)
-        if not known:
-            tiles = tuple((start - first, stop - first) for start, stop, _ in whole(feature_map))
-            low = min((start for start, _ in tiles), default=0)
-            high = max((stop for _, stop in tiles), default=0)
-            known.append(_LocatedMap(key, 0, low, high, tiles))
-        form: _LocatedMap = known[0]
-        corner = self.bases[feature_map.buffer] + first
-        tiles = tuple([(corner + start, corner + stop) for start, stop in form.tiles])
-        return _LocatedMap(form.form, corner, corner + form.start, corner + form.stop, tiles)
-
     def _block_dependency(self, step: NpuStep) -> int:
-        before, written = self.before, self.written
-        if before is None or written is None:
+        if (before := self.before) is None:
             return 0
         if (
             self.table_is_shared
@@ -214,18 +168,5 @@ class _Queues:
             and step.operation.activation is not Activation.TABLE
         ):
             return 0  # this kernel's accumulators take the banks of that one's table
-        most = self.npu.max_block_dependency
-        for operand, reads in enumerate(step.inputs):
-            read = self._place(reads)
-            if read.start < written.stop and written.start < read.stop:
-                key = (
-                    (written.form, before.block, read.form, read.corner - written.corner),
-                    (before.operation.rearranges, operand, step.operation, step.ifm.shape.depth),
-                    (step.ofm.shape, step.block, step.padding, step.dataflow, self.npu),
-                )
-                known = _memo(key)
-                if not known:
-                    distance = self.bases[reads.buffer] - self.bases[before.ofm.buffer]
-                    known.append(block_dependency(self.npu, before, step, operand, distance))
-                most = min(most, known[0])
-        return most
+        safe, allowed, _ = self.space.pairing(before, step)
+        return min(safe, allowed)

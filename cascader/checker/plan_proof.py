@@ -51,7 +51,8 @@ def prove_plan(
     replay.replay(progress)
     check_row_order(plan.program, graph)
     check_sums(plan, replay.totals)
-    unproven = unproven_in(replay, must_be_none=plan.must_be_proven and not allow_unproven)
+    claimed = plan.must_be_proven and not allow_unproven
+    unproven = unproven_in(replay, must_be_none=claimed, is_plan=True)
     return Verification(
         steps=len(plan.steps),
         reference=None if refusal else referee.reference.name,

@@ -120,6 +120,8 @@ def _check_chain(step: NpuStep) -> None:
     inputs = 1 + sum(fm is not None for fm in (step.ifm2, *(each.operand for each in step.chain)))
     if len(step.chain) > _MOST_LINKS or inputs > _MOST_INPUTS:
         raise Fault(f"chains over {_MOST_LINKS + 1} operations, or over {_MOST_INPUTS} inputs")
+    if any(link.reformats_accumulators for link in step.chain):
+        raise Fault("changes ACC_FORMAT inside its chain, whose first operation still uses it")
     dtype = step.operation.ofm_dtype
     for operation, operand in ((link.operation, link.operand) for link in step.chain):
         if operation.kind not in ELEMENTWISE or operation.rearranges:

@@ -6,7 +6,8 @@ A plan or file that claims to keep within that set fails if it does not. One tha
 
 from collections.abc import Iterator
 
-from cascader.backends.proven import proven_set, unproven_steps
+from cascader.backends.proven import proven_set, unproven_in_program
+from cascader.backends.safety import unsafe_steps
 from cascader.checker.machine import Machine
 from cascader.device.description import Npu
 from cascader.errors import VerificationError
@@ -14,9 +15,12 @@ from cascader.errors import VerificationError
 UNAWAITED = "data from a DMA, with no DMA_WAIT that covers it"
 
 
-def unproven_in(machine: Machine, *, must_be_none: bool) -> tuple[str, ...]:
-    """Each construct outside the set, with how many steps use it. The machine has run them."""
-    found = unproven_steps(machine.npu, machine.program.steps)
+def unproven_in(machine: Machine, *, must_be_none: bool, is_plan: bool = False) -> tuple[str, ...]:
+    """Each construct outside the set, with how many steps use it. The machine has run them.
+
+    A plan is judged as it will be compiled, which lowers a block dependency to Vela's.
+    """
+    found = (unsafe_steps if is_plan else unproven_in_program)(machine.npu, machine.program)
     if unawaited := machine.pipeline.unawaited:
         found[UNAWAITED] = sorted(unawaited)
     if found and must_be_none:
@@ -33,4 +37,4 @@ def unproven_in(machine: Machine, *, must_be_none: bool) -> tuple[str, ...]:
 
 def checked_as_proven(npu: Npu, unproven: tuple[str, ...]) -> Iterator[str]:
     if not unproven and proven_set(npu) is not None:
-        yield "Proven: every step combines its settings as some stream of Vela's does."
+        yield "Proven: each step combines its settings, and follows the last, as some of Vela's do."

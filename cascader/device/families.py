@@ -21,6 +21,7 @@ class Traits(NamedTuple):
     has_extended_operators: bool = False  # on booleans, indices and variables; `U85_ONLY` kinds
     overlaps_transfers: bool = False  # so that one needs a wait for another
     reloads_input: bool = True  # for each block of channels, as far as block dependencies count
+    has_older_compiler: bool = True  # Vela's first core, whose streams count as proof too
     most_links: int = 0  # elementwise operations that can follow another in a chain
     # The bits of a channel's bias and multiplier, with 32-bit accumulators and with wide ones.
     scale_bits: tuple[tuple[int, int], tuple[int, int]] = ((40, 32), (40, 32))
@@ -39,6 +40,7 @@ FAMILIES = {
         has_extended_operators=True,
         overlaps_transfers=True,
         reloads_input=False,
+        has_older_compiler=False,
         most_links=3,
         scale_bits=((32, 31), (48, 15)),
         input_lanes=16,

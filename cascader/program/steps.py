@@ -104,6 +104,8 @@ class Link(Record, frozen=True):
     operand: FeatureMap | None = None
     table_slot: int = 0
     part: int | None = None
+    # Only as decoded: it sets another format of accumulators than the chain's first operation.
+    reformats_accumulators: bool = False
 
 
 class Accumulators(StrEnum):

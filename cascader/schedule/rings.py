@@ -81,9 +81,10 @@ def may_wrap(problem: Problem, stage: Stage, operand: int, layout: Layout) -> bo
     """Whether one step may take this operand from both sides of a seam."""
     if stage.task is None or problem.options.allow_unproven:
         return True
-    return proven.admits(
-        problem.device.npu, stage.task.operation_on(operand), role_of(operand), layout, True
-    )
+    npu = problem.device.npu
+    if stage.task.chain and not proven.admits_tiled_chains(npu):
+        return False
+    return proven.admits(npu, stage.task.operation_on(operand), role_of(operand), layout, True)
 
 
 def seam_of(problem: Problem, storage: Storage) -> Seam | None:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cascader.backends.neighbours import AddressSpace
 from cascader.backends.synchronise import synchronise
 from cascader.device.config import as_device
 from cascader.device.memory import Layout, Memory
@@ -231,7 +232,7 @@ def jobs(step):
 
 @settings(max_examples=250)
 @given(kernels(), kernels())
-def test_the_dependency_is_the_largest_that_is_safe(before, step):
+def test_the_dependency_is_the_largest_that_is_safe_and_allowed(before, step):
     written = [addresses(before.ofm, *block) for block in blocks(before)[::-1][:3]]
     clashes = [
         job + back
@@ -239,4 +240,6 @@ def test_the_dependency_is_the_largest_that_is_safe(before, step):
         for back, stored in enumerate(written)
         if loaded & stored
     ]
-    assert synchronised([before, step])[1].block_dependency == min([3, *clashes])
+    found = AddressSpace(as_device("ethos-u55-256").npu, BUFFERS).pairing(before, step)
+    assert found.safe == min([3, *clashes])
+    assert synchronised([before, step])[1].block_dependency == min(found.safe, found.allowed)

@@ -151,7 +151,14 @@ class _U85Registers(Registers):
         shared = (head.ofm.shape, head.block, head.micro_block, head.block_dependency)
         if (computed, step.block, step.micro_block, step.block_dependency) != shared:
             raise InputError("the links of a chain differ in their shapes or blocks")
-        return replace(head, chain=(*head.chain, Link(operation, step.ifm2, step.table_slot)))
+        sums = [(s.operation.accumulator_bits, s.accumulators, s.stores) for s in (head, step)]
+        link = Link(
+            operation.but(accumulator_bits=32),  # which it does not use
+            step.ifm2,
+            step.table_slot,
+            reformats_accumulators=sums[0] != sums[1],
+        )
+        return replace(head, chain=(*head.chain, link))
 
     def _is_chained(self, name: str) -> bool:
         return self[f"{name}_PRECISION"]["storage"] is Whereabouts.CHAINED

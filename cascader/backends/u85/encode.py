@@ -105,11 +105,13 @@ class _Mode(NamedTuple):
     fast_weights: bool
     accumulators: Accumulators
     stores: bool
+    accumulator_bits: int
 
 
 def starts(step: NpuStep) -> list[Start]:
     mode = step.micro_block, step.traversal, step.sparse, step.fast_weights, step.accumulators
-    common = (*mode, step.stores), step.computed, step.block, step.phase
+    bits = native(step.operation).accumulator_bits  # a chain's links find them as they are
+    common = (*mode, step.stores, bits), step.computed, step.block, step.phase
     first: Port = step.ifm
     links = [(link.operation, link.operand, link.table_slot, NO_PADDING) for link in step.chain]
     found: list[Start] = []
@@ -185,7 +187,7 @@ def _arithmetic(
     fields = _inputs(operation, *places[:2]) | _output(operation, slot, places[2], mode.stores)
     fields["IFM_UPSCALE"] = {"value": operation.upscale}
     fields["ACC_FORMAT"] = {
-        "bits": operation.accumulator_bits,
+        "bits": mode.accumulator_bits,
         "start": Accumulators.IFM2 if loads_sums else mode.accumulators,
         "stores": mode.stores,
         "micro_block": mode.micro_block[:2],
