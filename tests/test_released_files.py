@@ -12,6 +12,7 @@ from tests.support.commands import run
 RELEASED = Path(__file__).parent / "data" / "released"
 PLANS = sorted(RELEASED.glob("*/*.json"))
 COMPILED = sorted(RELEASED.glob("*/*_npu.tflite"))
+UNSAFE = {"25a5835/chained.u85-least"}  # a chain crosses the seam of a ring
 
 
 def name_of(path):
@@ -27,7 +28,9 @@ def model_of(path):
 @pytest.mark.parametrize("path", [*PLANS, *COMPILED], ids=name_of)
 def test_a_stored_file_verifies(path):
     with chdir(path.parent):  # a plan names its file of constants as the user did
-        verification = cascader.verify(model_of(path), path)
+        is_unsafe = name_of(path) in UNSAFE
+        verification = cascader.verify(model_of(path), path, allow_unproven=is_unsafe)
+    assert not is_unsafe or verification.unproven
     assert verification.reference or model_of(path).suffix == ".tosa"  # whose reference is optional
 
 
