@@ -91,7 +91,9 @@ def collect(evidence, only, npus, cache):
         for each in (each for each in chosen if only in each.name):
             key = f"{each.name}, {each.dtype}", each.flags
             models[key] = models.get(key) or model_of(each)
-            for found in combinations_in(compiled_by_vela(models[key], npu.name, each.flags, cache)):
+            for found in combinations_in(
+                compiled_by_vela(models[key], npu.name, each.flags, cache)
+            ):
                 evidence.setdefault(found, (set(), key[0]))[0].add(hardware_of(npu))
 
 
