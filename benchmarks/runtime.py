@@ -38,11 +38,6 @@ def reference_of(path):
 
 def outputs_of(path, compiled):
     """Whether they are the original's, and a few words on that."""
-    if compiled.plan.runtime.warnings:
-        return True, f"not run: {compiled.plan.runtime.warnings[0]}"
-    on_cpu = compiled.plan.runtime.operators != ("ethos-u",)
-    if on_cpu and not runs(path.read_bytes()) and not runs(compiled.data):
-        return True, "not run: TFLite Micro's kernels refuse the types of its CPU operators"
     name, reference = reference_of(path)
     fast_bytes = compiled.fast_memory_bytes if compiled.plan.device.dedicated_sram else None
     ours, random = Micro(compiled.data, compiled.arena_bytes, fast_bytes), np.random.default_rng(0)

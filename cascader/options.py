@@ -63,6 +63,10 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
     ignore_ops: Annotated[
         tuple[str, ...], Flag("Leave these operators to the CPU.", forms.words("OP"))
     ] = ()
+    own_kernels: Annotated[
+        tuple[str, ...],
+        Flag("The firmware brings its own kernels for these operators.", forms.words("OP")),
+    ] = ()
     assume_int8: Annotated[bool, Flag("Plan a float model as if it were quantised.")] = False
     assumed_compression: Annotated[
         float,
@@ -145,6 +149,8 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     resident_weights: Annotated[
         bool, Flag("Keep weights in spare SRAM from one inference to the next. For generated C.")
     ] = False
+    # As in Vela's files, which then give wrong results if the driver has no fast memory.
+    overlay_fast_memory: bool = False
 
     @property
     def flags_for_c(self) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import PurePath
 from cascader.checker.findings import quoted
 from cascader.commands.compiling import Compiled
 from cascader.containers.c_array import c_identifier
-from cascader.containers.tflite.micro_kernels import OPTIMISED, resolver_method
+from cascader.containers.tflite.micro_kernels import resolver_method
 from cascader.device.description import Runtime
 from cascader.program.plan_file import Plan, RuntimeNeeds
 from cascader.report.wording import counted
@@ -39,25 +39,18 @@ def micro_checklist(compiled: Compiled) -> list[str]:
             "Pass the interpreter MicroResourceVariables::Create(allocator,"
             f" {needs.resource_variables}), with an allocator on that arena."
         )
-    return [*facts, *_about_fast_memory(compiled), *_about_inputs(plan, needs)]
+    facts += _about_fast_memory(compiled, "the arena stands in, more slowly")
+    return [*facts, *_about_inputs(plan, needs)]
 
 
 def _about_kernels(needs: RuntimeNeeds) -> Iterator[str]:
     if needs.uncounted:
         yield f"Add to it what {', '.join(needs.uncounted)} needs: that is not known here."
-    if optimised := [name for name in needs.operators if name in OPTIMISED]:
-        yield (
-            f"It counts the reference kernels. CMSIS-NN's {', '.join(optimised)} may ask for more:"
-            " see arena_used_bytes()."
-        )
 
 
-def _about_fast_memory(compiled: Compiled) -> Iterator[str]:
-    if compiled.fast_memory_bytes:
-        yield (
-            f"Give ethosu_init() {compiled.fast_memory_bytes:,} bytes of fast memory. Without any,"
-            " nothing complains and the results are wrong."
-        )
+def _about_fast_memory(compiled: Compiled, otherwise: str) -> Iterator[str]:
+    if size := compiled.fast_memory_bytes:
+        yield f"Give ethosu_init() {size:,} bytes of fast memory. Without any, {otherwise}."
 
 
 def _about_inputs(plan: Plan, needs: RuntimeNeeds) -> Iterator[str]:
@@ -80,7 +73,7 @@ def raw_checklist(compiled: Compiled) -> list[str]:
         f" {compiled.arena_bytes:,} bytes as base address 1, each aligned to 16.",
         "Each input and output lies at its offset in its region: see input_offset, input_region,"
         " output_offset and output_region.",
-        *_about_fast_memory(compiled),
+        *_about_fast_memory(compiled, "pass a buffer of that size as base address 2"),
     ]
     if compiled.kept_bytes:
         facts.append("Set each variable to its zero point at first, and keep it between runs.")

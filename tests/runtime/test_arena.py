@@ -5,23 +5,30 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
-import cascader
 from cascader.commands.compiling import compile_plan
+from cascader.commands.planning import Planner
 from cascader.containers.tflite.micro_kernels import DETECTION, resolver_method
+from cascader.containers.tflite.needs import needs_of_file
 from cascader.operators.tflite_names import OPERATORS
+from cascader.options import ReadOptions, SearchOptions
 from tests.support import mixed_models
-from tests.support.in_micro import micro
+from tests.support.in_micro import micro, runs_as_the_original
 from tests.support.operator_cases import CASES
 from tests.support.tflite_models import ModelBuilder
 
+_SEARCHED = ("keep_inputs", "separate_io_regions")
 COPIES = 8  # of an operator, so that no fixed margin can hide what each one lacks
 
 
-def compiled(folder, model, outputs, **options):
+def compiled(folder, model, outputs, device="ethos-u55-128", **options):
     path = model.save(folder / "model.tflite", *outputs)
-    plan = cascader.plan(path, "ethos-u55-128", exact_only=True, **options)
+    search = SearchOptions(**{key: options.pop(key) for key in _SEARCHED if key in options})
+    plan = Planner(path, device, ReadOptions(exact_only=True, **options), search).choose()
     result = compile_plan(path, plan, verify=False)
     assert result.arena_bytes == plan.summary.arena_bytes == plan.runtime.arena.total_bytes
+    read_back = needs_of_file(result.data, plan.device, plan.model.options.own_kernels)
+    assert read_back.arena.total_bytes == result.arena_bytes
+    assert read_back.obstacles == plan.runtime.obstacles
     return result
 
 
@@ -86,15 +93,18 @@ def test_each_kernel_allocates(tmp_path, dtype, case):
 
 def test_an_lstm_on_the_cpu_allocates(tmp_path):
     model, outputs = mixed_models.state_then_cpu(cells=200)
+    sums = 8 * 4 * 200  # that only CMSIS-NN's kernel keeps
     outputs, codes = with_an_npu_operator(model, outputs)
-    assert 0 <= excess_bytes(compiled(tmp_path, model, outputs, ignore_ops=codes)) <= 4096
+    assert 0 <= excess_bytes(compiled(tmp_path, model, outputs, ignore_ops=codes)) - sums <= 4096
 
 
 @pytest.mark.parametrize("apart", [False, True])
 @pytest.mark.parametrize("make", ["npu_alone", "cpu_between", "two_variables", "loop"])
 def test_the_arena_is_at_most_4_kib_too_large(tmp_path, make, apart):
     options = {"ignore_ops": mixed_models.ON_CPU, "separate_io_regions": apart}
-    assert 0 <= excess_bytes(compiled(tmp_path, *getattr(mixed_models, make)(), **options)) <= 4096
+    sums = 4 * (900 + 256) * (make == "loop")  # that only CMSIS-NN's dense layers keep
+    excess = excess_bytes(compiled(tmp_path, *getattr(mixed_models, make)(), **options))
+    assert 0 <= excess - sums <= 4096
 
 
 def test_the_parts_of_the_arena_are_what_they_say(tmp_path):
@@ -125,16 +135,54 @@ def test_the_scratch_of_the_detection_kernel_is_counted(tmp_path):
     result = compiled(tmp_path, *detector(DETECTION), keep_inputs=True)
     needs = result.plan.runtime
     assert needs.arena.cpu_bytes > 5 * 20 * 300 * 4
-    assert (needs.uncounted, needs.warnings, result.plan.summary.untimed_operators) == ((), (), ())
+    assert (needs.uncounted, needs.obstacles, result.plan.summary.untimed_operators) == ((), (), ())
     assert 0 <= excess_bytes(result) <= 4096
-    (warning,) = compiled(tmp_path, *detector(DETECTION, stated=False)).plan.runtime.warnings
-    assert "writes past them" in warning
+    (obstacle,) = compiled(tmp_path, *detector(DETECTION, stated=False)).plan.runtime.obstacles
+    assert "writes past them" in obstacle
 
 
 def test_an_unknown_kernel_is_said_to_be_missing(tmp_path):
     plan = compiled(tmp_path, *detector("Mine")).plan
     assert plan.runtime.uncounted == plan.summary.untimed_operators == ("Mine",)
-    assert "no kernel for Mine" in plan.runtime.warnings[0]
+    assert "no kernel for Mine" in plan.runtime.obstacles[0]
+    assert not compiled(tmp_path, *detector("Mine"), own_kernels=("Mine",)).plan.runtime.obstacles
+
+
+def _one_by_fifteen(model):
+    return model.depthwise(model.input((1, 30, 1, 40)), (15, 1), padding="valid")
+
+
+def _dense_of_rank_three(model):
+    x = model.input((1, 1, 128))
+    operands = [x, *model.filter(x, (257, 128), per_channel=False)]
+    return model.op("FULLY_CONNECTED", operands, model.tensor((1, 1, 257)), keep_num_dims=True)
+
+
+# What CMSIS-NN's functions for these sizes return on a core with MVE.
+@pytest.mark.parametrize(
+    ("dtype", "case", "scratch_bytes"),
+    [
+        ("int8", _one_by_fifteen, 7440),
+        ("int8", lambda m: m.depthwise(m.input((1, 9, 9, 1)), 5, multiplier=8), 128 + 200),
+        ("int8", lambda m: m.conv(m.input((1, 6, 6, 50)), 4), 1856),
+        ("int16", lambda m: m.conv(m.input((1, 6, 6, 50)), 4), 3648),
+        ("int8", _dense_of_rank_three, 2056),
+        ("int8", lambda m: m.transpose_conv(m.input((1, 2, 2, 64)), 16), 2304 + 9216),
+    ],
+)
+def test_the_scratch_of_cmsis_nn_is_counted(tmp_path, dtype, case, scratch_bytes):
+    model = ModelBuilder(dtype)
+    outputs, codes = with_an_npu_operator(model, [case(model)])
+    arena = compiled(tmp_path, model, outputs, ignore_ops=codes).plan.runtime.arena
+    assert scratch_bytes <= arena.cpu_bytes <= scratch_bytes + 544
+
+
+@pytest.mark.parametrize("make", ["npu_alone", "cpu_between", "cpu_after"])
+def test_a_driver_without_fast_memory_gives_the_same_results(tmp_path, make):
+    model, outputs = getattr(mixed_models, make)()
+    plan = compiled(tmp_path, model, outputs, "ethos-u65-256", ignore_ops=("MEAN",)).plan
+    assert plan.device.dedicated_sram
+    runs_as_the_original(tmp_path / "model.tflite", plan, has_fast_memory=False)
 
 
 def test_the_kernels_that_are_listed_are_the_runtimes():

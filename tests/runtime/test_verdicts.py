@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+import cascader
+from cascader.commands.planning import Planner
+from cascader.options import ReadOptions
 from tests.support import mixed_models
 from tests.support.commands import plan_of, run, words
 from tests.support.in_micro import micro
@@ -92,7 +95,8 @@ def test_with_dedicated_sram_one_figure_is_the_arena():
     plan = json.loads(Path("p.json").read_text())
     summary, parts = plan["summary"], plan["runtime"]["arena"]
     assert summary["sram_bytes"] > summary["dram_bytes"]
-    assert parts["plan_bytes"] + parts["fast_memory_bytes"] == summary["sram_bytes"]
+    assert parts["plan_bytes"] == summary["dram_bytes"]
+    assert parts["fast_memory_bytes"] == summary["sram_bytes"]
     assert figures(report)["Arena"] == summary["arena_bytes"] == sum(parts.values())
     assert re.findall(r"arena of ([\d,]+)", report) == [f"{summary['arena_bytes']:,}"]
     assert f"ethosu_init() {summary['sram_bytes']:,} bytes" in report
@@ -122,19 +126,30 @@ def test_the_checklist_has_the_operators_of_every_subgraph_and_the_variables():
     }
 
 
-def test_what_cannot_work_on_the_imx93_is_refused_or_warned_of():
+def test_what_cannot_work_on_the_imx93_is_refused():
     board = "--board", "nxp-imx93"
     for command in ("plan", "compile"):
         result = run(
             command, saved(mixed_models.npu_alone), *board, "--separate-io-regions", status=1
         )
         assert "only three base addresses" in result.stderr
-    assert "Warning" not in compiled(saved(mixed_models.side_output), *board).stderr
-    path = saved(mixed_models.state_then_cpu)
-    warnings = compiled(path, *board, "--ignore-ops", "MEAN").stderr
-    assert "may claim MEAN" in warnings
-    assert "would forget" in warnings
-    assert "Warning" not in compiled(path, "-d", "ethos-u65-256", "--ignore-ops", "MEAN").stderr
+
+    def obstacles(path, *flags):
+        imx93 = cascader.EthosuDeviceConfig(board="nxp-imx93")
+        planner = Planner(path, flags[0] if flags else imx93, ReadOptions(ignore_ops=("MEAN",)))
+        return planner.choose().runtime.obstacles
+
+    def normalised():
+        model = ModelBuilder()
+        x = model.conv(model.input((1, 4, 4, 8)), 8)
+        return model, [model.op("L2_NORMALIZATION", [x], model.tensor(x.shape, scale=1 / 128))]
+
+    assert not obstacles(saved(mixed_models.side_output))
+    assert not obstacles(saved(normalised))  # which the delegate never claims
+    claimed, forgotten = obstacles(saved(mixed_models.state_then_cpu))
+    assert "may claim the CPU's MEAN" in claimed
+    assert "would forget" in forgotten
+    assert not obstacles(saved(mixed_models.state_then_cpu), "ethos-u65-256")
 
 
 def test_a_plan_that_understates_its_arena_fails():

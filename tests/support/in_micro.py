@@ -14,10 +14,12 @@ def micro():
     return import_module("tests.support.micro")
 
 
-def runs_as_the_original(path, plan, inferences=3):
+def runs_as_the_original(path, plan, inferences=3, has_fast_memory=True):
     """In just the arena and fast memory that `compile` asks for. Returns its result."""
     compiled = compile_plan(path, plan, verify=False)
-    fast_bytes = compiled.fast_memory_bytes if plan.device.dedicated_sram else None
+    fast_bytes = (
+        compiled.fast_memory_bytes if has_fast_memory and plan.device.dedicated_sram else None
+    )
     ours = micro().Micro(compiled.data, compiled.arena_bytes, fast_bytes)
     original = micro().Micro(path.read_bytes())
     random = np.random.default_rng(0)

@@ -83,6 +83,7 @@ class VelaRequest(NamedTuple):
             cascade=not flags.disable_cascading,
             separate_io_regions=flags.separate_io_regions,
             without=tuple(without),
+            overlay_fast_memory=True,  # the firmware's arena has no room for it
         )
 
     def beyond_us(self) -> Iterator[str]:

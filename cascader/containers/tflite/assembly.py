@@ -1,6 +1,6 @@
 """Assembles a compiled `.tflite` from tensors and operators, some of them an original's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -40,12 +40,6 @@ class Assembly:
         assert self._original is not None
         return self._original.subgraphs[0]
 
-    def operands(self, operator: int) -> list[int]:
-        """The tensors that an operator of the original refers to."""
-        record = self._source.operators[operator]
-        sides = (record.inputs, record.outputs, record.intermediates)
-        return [index for side in sides for index in _integers(side) if index >= 0]
-
     def stored(self, tensor: int) -> bytes:
         """What the original holds for one of its tensors."""
         return self._data(self._source.tensors[tensor].buffer)
@@ -84,15 +78,17 @@ class Assembly:
         tensor.name = f"twin_{len(self._offsets)}"
         return self._append(tensor, b"", self._offsets[index])
 
-    def keep_operator(self, index: int, twins: Mapping[int, int]) -> None:
-        """An operator of the original, all of whose operands have been kept. Some become twins."""
+    def keep_operator(
+        self,
+        index: int,
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        intermediates: Sequence[int],
+    ) -> None:
+        """An operator of the original, with tensors of the new file."""
         operator = copy(self._source.operators[index])
-        for side in ("inputs", "outputs", "intermediates"):
-            if getattr(operator, side) is not None:
-                kept = (
-                    i if i < 0 else self._renumbered[i] for i in _integers(getattr(operator, side))
-                )
-                setattr(operator, side, [twins.get(i, i) for i in kept])
+        operator.inputs, operator.outputs = list(inputs), list(outputs)
+        operator.intermediates = list(intermediates) or None
         self._graph.operators.append(self._recoded(operator))
 
     def add_npu_operator(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:

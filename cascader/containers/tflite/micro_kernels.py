@@ -1,7 +1,8 @@
-"""TFLite Micro's reference kernels: which there are, and what each takes from the arena.
+"""TFLite Micro's kernels: which there are, and what each takes from the arena.
 
-Sizes are those of a 64-bit build, which are never smaller than a microcontroller's. The tests hold
-them against the real runtime.
+Vendors build it with CMSIS-NN, so each figure is the larger of the reference kernel's and that
+library's, on a core with MVE or with DSP instructions. Records are those of a 64-bit build, which
+are never smaller than a microcontroller's.
 """
 
 import math
@@ -40,12 +41,6 @@ _CUSTOM_METHODS = {
     **{f"Signal{method}": method for method in _SIGNAL.split()},
 }
 
-# CMSIS-NN has its own kernels for these, which ask for other amounts.
-OPTIMISED = frozenset(
-    """AVERAGE_POOL_2D BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED SVDF TRANSPOSE_CONV
-    UNIDIRECTIONAL_SEQUENCE_LSTM""".split()  # noqa: SIM905
-)
-
 _USUAL_STATE_BYTES = 192  # an operator's parsed options, and what its kernel works out from them
 _STATE_BYTES = {
     "UNIDIRECTIONAL_SEQUENCE_LSTM": 1024,
@@ -54,6 +49,8 @@ _STATE_BYTES = {
     **dict.fromkeys(("READ_VARIABLE", "ASSIGN_VARIABLE"), 0),
 }
 _SOFTMAX_TABLE_BYTES = 513 * 2
+_DEPTHWISE_BYTES_PER_TAP = 4 * 124  # with MVE, CMSIS-NN takes four pixels of 124 channels at once
+_DEEP_TRANSPOSED_CHANNELS = 16  # with more, it reverses the filter and convolves
 _BITS = {"bool": 8, "string": 8, "resource": 32, "variant": 32}
 
 
@@ -86,9 +83,12 @@ def kernel_memory(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> 
     inputs = {place: tensors[i] for place, i in enumerate(operator.inputs) if i >= 0}
     outputs = [tensors[index] for index in operator.outputs]
     try:
-        scratch, lasting = _scratch(operator, inputs, outputs), _lasting(operator, inputs, outputs)
+        reference, optimised, lasting = (
+            ask(operator, inputs, outputs) for ask in (_scratch, _optimised_scratch, _lasting)
+        )
     except (LookupError, ValueError, TypeError, struct.error):  # the kernel would refuse it
         return None
+    scratch = max(reference, optimised, key=sum)
     state = _STATE_BYTES.get(operator.code, _USUAL_STATE_BYTES)
     return KernelMemory(tuple(scratch), state + sum(round_up(n, ALIGNMENT) for n in lasting))
 
@@ -119,6 +119,51 @@ def _scratch(
     return []
 
 
+def _optimised_scratch(
+    operator: OperatorRecord, inputs: dict[int, TensorRecord], outputs: list[TensorRecord]
+) -> list[int]:
+    """What CMSIS-NN's kernels ask for."""
+    if not (inputs and outputs and outputs[0].type in ("int8", "int16")):
+        return []
+    is_wide = outputs[0].type == "int16"
+    match operator.code:
+        case "CONV_2D":  # its special cases all take less
+            return [_columns_bytes(_taps(inputs[1]) * inputs[0].shape[-1] * (1 + is_wide))]
+        case "DEPTHWISE_CONV_2D" if not is_wide:
+            taps, channels, results = _taps(inputs[1]), inputs[0].shape[-1], outputs[0].shape[-1]
+            in_place = taps * max(_DEPTHWISE_BYTES_PER_TAP, 2 * channels) * (channels == results)
+            return [max(in_place, (_columns_bytes(taps) + taps * results) * (channels == 1))]
+        case "FULLY_CONNECTED" if not is_wide and len(outputs[0].shape) > 2:  # as a convolution
+            return [8 * outputs[0].shape[-1], 4 * inputs[1].shape[-1]]
+        case "TRANSPOSE_CONV" if not is_wide:
+            return _transposed_scratch(operator, inputs[1], inputs[2])
+        case "AVERAGE_POOL_2D":
+            return [4 * inputs[0].shape[-1]]
+        case "BATCH_MATMUL" if not is_wide:
+            return [4 * outputs[0].shape[-1]]
+    return []
+
+
+def _taps(weights: TensorRecord) -> int:
+    return weights.shape[1] * weights.shape[2]
+
+
+def _columns_bytes(window_bytes: int) -> int:
+    """Four windows are laid out side by side, each in whole vectors."""
+    return 4 * round_up(window_bytes, 16)
+
+
+def _transposed_scratch(
+    operator: OperatorRecord, weights: TensorRecord, source: TensorRecord
+) -> list[int]:
+    results, rows, columns, channels = weights.shape
+    down, across = operator.options["stride_h"], operator.options["stride_w"]
+    if max(down, across) <= 2 and channels > _DEEP_TRANSPOSED_CHANNELS:
+        return [_columns_bytes(rows * columns * channels), _elements(weights)]
+    width = (source.shape[2] - 1) * across + max(columns, down)  # `down` here too is CMSIS-NN's
+    return [4 * results * width * max(rows, down), 0]
+
+
 def _detection_scratch(operator: OperatorRecord, scores: TensorRecord) -> list[int]:
     from flatbuffers import flexbuffers
 
@@ -135,8 +180,13 @@ def _lasting(
     match operator.code:
         case "CONV_2D" | "DEPTHWISE_CONV_2D" | "TRANSPOSE_CONV":
             return [4 * outputs[0].shape[-1]] * 2  # a multiplier and a shift for each channel
-        case "FULLY_CONNECTED" if (scales := inputs[1].quantization) and len(scales.scales) > 1:
-            return [4 * len(scales.scales)] * 2
+        case "FULLY_CONNECTED" if scales := inputs[1].quantization:
+            per_channel = [4 * len(scales.scales)] * 2 * (len(scales.scales) > 1)
+            return [*per_channel, 4 * outputs[0].shape[-1]]  # CMSIS-NN keeps the weights' sums
+        case "SVDF":
+            return [4 * inputs[1].shape[0]]
+        case "UNIDIRECTIONAL_SEQUENCE_LSTM":  # sums for each gate's input and state
+            return [(8 if inputs[0].type == "int16" else 4) * outputs[0].shape[-1]] * 8
         case "SOFTMAX" if inputs[0].type == "int16":
             return [_SOFTMAX_TABLE_BYTES] * 2
         case "BATCH_MATMUL":

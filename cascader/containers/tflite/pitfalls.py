@@ -1,18 +1,32 @@
-"""What may keep a compiled `.tflite` from running, although the file is right."""
+"""What keeps a compiled `.tflite` from running in a board's runtime, although the file is right."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from cascader.containers.tflite.compiled_file import NPU_OPERATOR
 from cascader.containers.tflite.micro_kernels import DETECTION, name_of, resolver_method
-from cascader.containers.tflite.outline import Outline
+from cascader.containers.tflite.micro_types import refused_types
 from cascader.device.description import Device, Runtime
 from cascader.errors import InputError
-from cascader.frontends.tflite.model import OperatorRecord, TensorRecord
-from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.part import EthosuPart
-from cascader.operators.tflite_names import STATEFUL_OPS, op_of
+from cascader.frontends.tflite.model import OperatorRecord, TensorRecord, TfliteModel
 from cascader.options import SearchOptions
 
-CpuOperators = Sequence[tuple[OperatorRecord, Sequence[TensorRecord]]]  # with their subgraph's
+_Operators = Sequence[tuple[OperatorRecord, Sequence[TensorRecord]]]  # with their subgraph's
+
+UNORDERED = (
+    "Tensors alone do not force the order of the CPU's operators, so LiteRT, as on the i.MX 93, "
+    "may run them in another. If this is a stored plan, plan again."
+)
+# NXP's delegate has Vela compile what it claims, so it can claim only what Vela runs on a U65.
+_CLAIMED = frozenset(
+    """ABS ADD ARG_MAX AVERAGE_POOL_2D BATCH_MATMUL BATCH_TO_SPACE_ND CONCATENATION CONV_2D
+    DEPTHWISE_CONV_2D ELU EXP EXPAND_DIMS FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC
+    MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL NEG PACK PAD PADV2 PRELU QUANTIZE REDUCE_MAX
+    REDUCE_MIN RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR
+    REVERSE_V2 RSQRT SHAPE SLICE SOFTMAX SPACE_TO_BATCH_ND SPLIT SPLIT_V SQRT SQUARED_DIFFERENCE
+    SQUEEZE STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM
+    UNPACK
+    """.split()  # noqa: SIM905
+)
 
 
 def check_runtime(device: Device, search: SearchOptions) -> None:
@@ -23,27 +37,31 @@ def check_runtime(device: Device, search: SearchOptions) -> None:
         )
 
 
-def warnings_of(
-    graph: CascaderGraph, device: Device, outline: Outline, on_cpu: CpuOperators
-) -> Iterator[str]:
-    if not outline.is_ordered and on_cpu:
-        yield (
-            "Tensors alone do not force the order of the CPU's operators, so LiteRT, as on the "
-            "i.MX 93, may run them in another. If this is a stored plan, plan again."
-        )
+def obstacles_in(model: TfliteModel, device: Device, own_kernels: Collection[str]) -> Iterator[str]:
+    """`model` is compiled. The firmware brings kernels for the operators in `own_kernels`."""
+    operators = [(each, graph.tensors) for graph in model.subgraphs for each in graph.operators]
     if device.runtime is Runtime.NXP_DELEGATE:
-        yield from _of_the_delegate(graph, on_cpu)
-    else:
-        yield from _of_tflite_micro(on_cpu)
+        return _of_the_delegate(operators)
+    own = {name.upper() for name in own_kernels}
+    return _of_tflite_micro([each for each in operators if name_of(each[0]).upper() not in own])
 
 
-def _of_tflite_micro(on_cpu: CpuOperators) -> Iterator[str]:
-    names = dict.fromkeys(name_of(operator) for operator, _ in on_cpu)
-    if lacking := [name for name in names if not resolver_method(name)]:
-        yield f"TFLite Micro has no kernel for {', '.join(lacking)}: the firmware must bring one."
+def _of_tflite_micro(operators: _Operators) -> Iterator[str]:
+    lacking: dict[str, str] = {}
+    for operator, tensors in operators:
+        if not resolver_method(name := name_of(operator)):
+            lacking[name] = name
+        elif types := refused_types(operator, tensors):
+            lacking[f"{name} {types}"] = name
+    if lacking:
+        yield (
+            f"TFLite Micro has no kernel for {', '.join(lacking)}, which the CPU would have to "
+            "run. Export the model without that or, if your firmware brings a kernel, pass "
+            f"--own-kernels {','.join(dict.fromkeys(lacking.values()))}."
+        )
     if any(
         name_of(operator) == DETECTION and not all(tensors[i].shape for i in operator.outputs)
-        for operator, tensors in on_cpu
+        for operator, tensors in operators
     ):
         yield (
             f"The file gives no shapes for the results of {DETECTION}, and TFLite Micro's kernel "
@@ -51,24 +69,25 @@ def _of_tflite_micro(on_cpu: CpuOperators) -> Iterator[str]:
         )
 
 
-def _of_the_delegate(graph: CascaderGraph, on_cpu: CpuOperators) -> Iterator[str]:
-    claimed = dict.fromkeys(
-        operator.code
-        for operator, tensors in on_cpu
-        if operator.code != "CUSTOM"
-        and op_of(operator.code) not in STATEFUL_OPS
-        and not any(
-            "float" in tensors[i].type for i in (*operator.inputs, *operator.outputs) if i >= 0
-        )
-    )
-    if claimed:
+def _of_the_delegate(operators: _Operators) -> Iterator[str]:
+    if claimed := dict.fromkeys(
+        each.code for each, tensors in operators if _is_claimed(each, tensors)
+    ):
         yield (
-            f"NXP's delegate may claim {', '.join(claimed)} too, and then refuses the file as an "
-            '"Unsupported vela compiled model".'
+            f"NXP's delegate may claim the CPU's {', '.join(claimed)} too, and then refuses the "
+            "file or overwrites its arena. Change the model so that the NPU runs it, or do it in "
+            "the application."
         )
-    on_npu = (part for part in graph.part_order if isinstance(part, EthosuPart))
-    if any(tensor.root.is_variable for part in on_npu for tensor in part.output_tensors):
+    on_npu = ((each, tensors) for each, tensors in operators if each.custom_code == NPU_OPERATOR)
+    if any(tensors[i].is_variable for each, tensors in on_npu for i in each.inputs):
         yield (
             "NXP's delegate copies state to the NPU before each inference, and never back, so this "
             "model would forget it. Make the state an input and an output of the model."
         )
+
+
+def _is_claimed(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> bool:
+    """It takes an ARG_MAX of any type, and otherwise integers."""
+    operands = (tensors[i] for i in (*operator.inputs, *operator.outputs) if i >= 0)
+    is_integer = not any("float" in tensor.type for tensor in operands)
+    return operator.code in _CLAIMED and (is_integer or operator.code == "ARG_MAX")
