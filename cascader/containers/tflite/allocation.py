@@ -59,7 +59,7 @@ class Allocation:
         self._starts = [0, *accumulate(len(graph.tensors) for graph in model.subgraphs)]
         plan = model.metadata.get(ALLOCATION_METADATA)
         words = [] if plan is None else plan[: plan.size // 4 * 4].view("<i4").tolist()
-        self._offsets = dict(enumerate(words[3:]))  # after the version and two counts
+        self._offsets = dict[int, int](enumerate(words[3:]))  # after the version and two counts
         self._state_bytes = 0  # of variable tensors that the file does not place
         self._borrowed_bytes = self._scratch_buffers = self._time = 0
         self._entered: dict[int, list[_Placed]] = {}  # by subgraph, with those that it calls
