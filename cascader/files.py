@@ -1,6 +1,7 @@
 """Reading users' files within a limit, and writing files whole or not at all."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,15 @@ from cascader.errors import InputError
 
 StrPath = str | os.PathLike[str]
 _INPUT_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".pte", ".ini", ".toml")
+C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc")
+_SOURCE_SUFFIXES = (*C_SUFFIXES, ".hh", ".hxx", ".ino", ".s", ".ld", ".cmake", ".py", ".rs")
+_MOST_SOURCE_BYTES = 1 << 31
+# The comment that opens generated C. A licence may have been put before it, but no code.
+_MARK = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s|//[^\n]*+|/\*(?>.*?\*/))*?"
+    rb"(/\*[\s*]*Generated[\s*]+by[\s*]+Cascader[.:])",
+    re.DOTALL,
+)
 
 
 def read_bytes(path: StrPath, max_bytes: int) -> bytes:
@@ -78,7 +88,7 @@ def _writing(path: StrPath) -> Iterator[None]:
 
 
 def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
-    """Refuse, before any work is done, outputs that would clobber an input or one another."""
+    """Refuse, before any work is done, outputs that would clobber inputs, source or each other."""
     taken = [(path, "an input") for path in inputs if path is not None]
     for output in outputs:
         if output is None or output == "-":
@@ -91,6 +101,25 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
             if _same_file(output, other):
                 raise InputError(f"Will not write {output}: it is also {role}. Name another file.")
         taken.append((output, "another output"))
+        if _is_handwritten(output):
+            raise InputError(
+                f"Will not write {output}: Cascader did not generate it. Move it, or name another"
+                " file."
+            )
+
+
+def generated_mark(data: bytes) -> int | None:
+    """Where the comment starts that shows C to be ours."""
+    found = _MARK.match(data)
+    return found.start(1) if found else None
+
+
+def _is_handwritten(path: StrPath) -> bool:
+    names = (Path(path), Path(os.path.realpath(path)))
+    if not (os.path.isfile(path) and any(n.suffix.lower() in _SOURCE_SUFFIXES for n in names)):
+        return False
+    data = read_bytes(path, _MOST_SOURCE_BYTES)
+    return bool(data.strip()) and generated_mark(data) is None
 
 
 def check_reports(outputs: Iterable[str | None], inputs: Iterable[StrPath | None]) -> None:

@@ -23,6 +23,7 @@ from cascader.device.memory import ALIGNMENT, Memory
 from cascader.errors import VerificationError
 from cascader.frontends.front_end import NoReference
 from cascader.operators.npu import Filter
+from cascader.operators.rows import PAUSE
 from cascader.program.steps import CpuStep, DmaStep, NpuStep
 
 _GIVEN = POISON + 1  # the tag of a byte that no NPU step wrote
@@ -222,6 +223,9 @@ class CompiledReplay(Machine):
         return result, _FIRST_STEP + self.position
 
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
+        if step.op == PAUSE:  # another model may run now, and use the fast memory
+            self.arenas.poison(Extent(self.arenas.bases[Memory.SRAM], self._fast_memory_end))
+            return
         if step.source is None:  # generated C moves rows, or has a callback do so
             self._require_written(reads[0], "rows")
             self._was_read[self.arenas.tags[reads[0].where]] = True

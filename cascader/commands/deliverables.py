@@ -9,12 +9,11 @@ from cascader.containers.c_array import c_source
 from cascader.containers.formats import CONTAINERS
 from cascader.containers.usual import usual_container
 from cascader.errors import InputError
-from cascader.files import StrPath
+from cascader.files import C_SUFFIXES, StrPath
 from cascader.program.plan_io import encode_plan
 from cascader.spelling import look_up
 
-_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc")
-_KNOWN_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".ini", ".toml", ".json", *_SOURCE_SUFFIXES)
+_KNOWN_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".ini", ".toml", ".json", *C_SUFFIXES)
 
 
 class _Misuse(InputError):
@@ -71,9 +70,9 @@ def destinations(
         raise _Misuse(f"--c-array holds a .tflite file, and {kind.title} is none.")
     if container == "c":
         header = header_path(path)
-    if c_array not in (None, "-") and Path(str(c_array)).suffix.lower() not in _SOURCE_SUFFIXES:
+    if c_array not in (None, "-") and Path(str(c_array)).suffix.lower() not in C_SUFFIXES:
         raise InputError(f"Will not write {c_array}: --c-array names a .c or .cc file.")
-    if self_test and Path(self_test).suffix.lower() not in _SOURCE_SUFFIXES:
+    if self_test and Path(self_test).suffix.lower() not in C_SUFFIXES:
         raise InputError(f"Will not write {self_test}: --self-test names a .c or .cc file.")
     if json and Path(json).suffix.lower() in set(_KNOWN_SUFFIXES) - {".json"}:
         raise InputError(f"Will not write {json}: --json names a .json file.")

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cascader.backends.calls import split_runs
-from cascader.containers.c.firmware import arena_bytes_of
+from cascader.containers.c.firmware import arena_bytes_of, kept_bytes_of
 from cascader.device.description import Device
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import RowCopy
 from cascader.options import SearchOptions
-from cascader.program.kept import kept_buffers
 from cascader.program.plan_file import Plan
 from cascader.program.steps import CpuStep
 from cascader.search.residency import obstacle_to_residents
@@ -18,11 +17,10 @@ from cascader.search.residency import obstacle_to_residents
 
 def for_generated_c(plan: Plan, graph: CascaderGraph) -> Plan:
     """With the arena that generated C needs, which has no interpreter's records in it."""
-    kept = kept_buffers(plan.program, plan.device.arena, graph.variable_ids)
     summary = replace(
         plan.summary,
         arena_bytes=arena_bytes_of(plan.program, plan.device),
-        kept_bytes=sum(buffer.size for buffer in kept),
+        kept_bytes=kept_bytes_of(plan.program, plan.device, graph),
         driver_calls=sum(not isinstance(run, CpuStep) for run in split_runs(plan.program, {})),
     )
     notes = (*_warnings(graph, plan.device, plan.search), *plan.model.notes)

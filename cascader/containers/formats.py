@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cascader.containers.c import reading as c_reading
 from cascader.containers.c.firmware import firmware_of
 from cascader.containers.c.self_test import SelfTest
-from cascader.containers.c.source import model_sources
+from cascader.containers.c.source import Section, module_sources
 from cascader.containers.compiled import DESCRIPTION, PROVEN_DESCRIPTION, CompiledModel
 from cascader.containers.raw import delegate, npz, pte
 from cascader.containers.raw.call import call_of
@@ -63,7 +63,7 @@ def _pack_tflite(cargo: Cargo) -> Packed:
 def _pack_c(cargo: Cargo) -> Packed:
     plan = cargo.plan
     firmware = firmware_of(cargo.graph, plan.program, plan.device)
-    source, header = model_sources(firmware, cargo.self_test(), plan, cargo.stem)
+    source, header = module_sources(firmware, [Section("", plan, cargo.self_test())], cargo.stem)
     sizes = firmware.arena_bytes, firmware.kept_bytes
     return Packed(source.encode(), *sizes, header, flash_bytes=firmware.flash_bytes)
 

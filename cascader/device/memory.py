@@ -4,6 +4,7 @@ from enum import StrEnum, auto
 
 BRICK = 16  # channels in one brick of NHCWB16
 ALIGNMENT = 16  # bytes; of bricks, weights and DMA transfers
+CACHE_LINE_BYTES = 32  # of the data cache of every Cortex-M that has one
 
 
 class Memory(StrEnum):

@@ -55,7 +55,7 @@ def test_it_computes_the_model(tmp_path, sample, flags):
 def test_state_lies_in_the_kept_bytes(tmp_path, sample, npu, state_bytes):
     path = saved(sample, tmp_path)
     generate(path, "-d", npu)
-    assert check_on_target(path)["KEPT_BYTES"] == state_bytes
+    assert check_on_target(path)["KEPT_BYTES"] == state_bytes + 16  # the way to a cache line
 
 
 @pytest.mark.parametrize("with_fast_memory", [True, False])
@@ -84,6 +84,7 @@ def test_a_tosa_model_needs_no_reference_installed(tmp_path):
 def test_bad_arguments_and_a_failing_driver_are_reported(tmp_path):
     generate(saved(two_by_two, tmp_path))
     with Target(tmp_path) as target:
+        assert target.step(skip=99) == target.macros["ERROR_ARGUMENT"]
         assert target.init(offset=4) == target.macros["ERROR_ARGUMENT"]
         assert [target.offset_of("INPUT", index) >= 0 for index in (-1, 1, 2)] == [0, 1, 0]
         target.npu = lambda payload, regions: -1
@@ -120,7 +121,7 @@ def test_it_is_cpp_too_has_no_global_state_and_needs_only_the_driver(tmp_path):
     needed = {name for kind, name in symbols if kind == "U"}
     assert needed <= {"ethosu_invoke_v3", "memcpy", "memset"}
     public = {name for kind, name in symbols if kind == "T"}
-    assert public == {"net_init", "net_input", "net_output", "net_run", "net_self_test"}
+    assert public == {"net_init", "net_input", "net_output", "net_run", "net_step", "net_self_test"}
 
 
 def test_the_header_describes_tensors_and_their_names_stay_text(tmp_path):

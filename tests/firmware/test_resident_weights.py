@@ -14,6 +14,7 @@ from cascader.program.steps import COMMANDS_BUFFER
 from tests.support import sample_models
 from tests.support.commands import plan_of, run, words
 from tests.support.firmware import check_on_target, generate, saved
+from tests.support.target import cache_flags
 from tests.support.tflite_models import ModelBuilder
 
 BOARD = ("--board", "himax-we2")
@@ -56,7 +57,7 @@ def test_no_budget_is_slower_than_without_or_than_a_smaller_one(path, planner):
     plans = [planner.choose(budget).summary for budget in budgets]
     assert [each.cycles for each in plans] == sorted((each.cycles for each in plans), reverse=True)
     for budget, summary in zip(budgets, plans, strict=True):
-        assert summary.arena_bytes <= budget
+        assert summary.sram_bytes <= budget
         assert summary.cycles <= plain.choose(budget).summary.cycles
     assert 0 < plans[len(plans) // 2].kept_bytes < plans[-1].kept_bytes
 
@@ -66,7 +67,7 @@ def test_no_budget_is_slower_than_without_or_than_a_smaller_one(path, planner):
 )
 def test_residents_survive_in_the_kept_bytes(path, budget, flags):
     generate(path, *RESIDENT, "--sram", budget)
-    assert check_on_target(path, flags=flags)["KEPT_BYTES"] > 10_000
+    assert check_on_target(path, flags=[*cache_flags(), *flags])["KEPT_BYTES"] > 10_000
 
 
 def test_state_and_residents_are_kept_together(tmp_path):
@@ -125,7 +126,7 @@ def test_inspect_finds_the_residents_and_the_plans_figures(path):
     generate(path, *flags)
     planned = json.loads(flags[-1].read_text())["summary"]
     found = cascader.inspect(path.parent / "net.c", board="himax-we2")
-    assert (found.summary.sram_bytes, found.summary.io_bytes) == (planned["sram_bytes"], 0)
+    assert (found.summary.sram_bytes, found.summary.io_bytes) == (planned["arena_bytes"], 0)
     assert found.summary.cycles == pytest.approx(planned["cycles"], rel=0.01)
     kept = sum(each.live_bytes for each in found.peak.occupants if "resident" in each.holds)
     assert planned["kept_bytes"] - 128 <= kept <= planned["kept_bytes"]

@@ -40,12 +40,12 @@ def smallest(path, **options):
 def test_a_filter_needs_its_window_and_one_row_of_output(tmp_path):
     path = saved(one_filter, tmp_path)
     plan = smallest(path, stream_input=True, stream_output=True)
-    assert plan.summary.sram_bytes == plan.summary.arena_bytes == (3 + 1) * 16 * 16
+    assert plan.summary.sram_bytes == plan.summary.arena_bytes - 16 == (3 + 1) * 16 * 16
     assert plan.summary.io_bytes == 0
     assert cascader.verify(path, plan).bit_exact
     generate(path, *BOTH, *SMALLEST)
     macros = check_on_target(path)
-    assert (macros["ARENA_BYTES"], macros["DRIVER_CALLS"]) == (1024, 12)
+    assert (macros["ARENA_BYTES"], macros["DRIVER_CALLS"]) == (1024 + 16, 12)
     assert (macros["INPUT_MOST_ROWS"], macros["OUTPUT_MOST_ROWS"]) == (2, 1)
 
 
@@ -81,6 +81,8 @@ def test_a_callback_can_end_the_run(tmp_path):
         assert target.offset_of("INPUT", 0) == -1
         status, _ = target.run([np.zeros((1, 12, 16, 16), np.int8)], callback_status=7)
         assert (status, target.calls) == (7, 0)
+        for given, returned in ((1, target.macros["ERROR_CALLBACK"]), (-9, -9)):
+            assert target.run([np.zeros((1, 12, 16, 16), np.int8)], given, True)[0] == returned
 
 
 @pytest.mark.parametrize(

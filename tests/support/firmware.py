@@ -20,7 +20,10 @@ def generate(path, *flags, stem="net"):
 
 
 def check_on_target(path, *, options=None, **keywords):
-    """Three inferences and the self-test of net.c beside `path`. Returns the header's numbers."""
+    """The self-test of net.c beside `path`, then three inferences, the second in steps.
+
+    Returns the header's numbers.
+    """
     front_end = front_end_of(path, as_device("ethos-u55-256"), options or ReadOptions())
     reference, random = front_end.reference(), np.random.default_rng(1)
     with Target(path.parent, **keywords) as target:
@@ -28,7 +31,7 @@ def check_on_target(path, *, options=None, **keywords):
         assert target.self_test() == 0
         target.arena = target.noise(macros["ARENA_BYTES"])
         assert target.init() == 0
-        for _ in range(3):
+        for turn in range(3):
             inputs = [
                 np.frombuffer(random.bytes(tensor.size), tensor.dtype).reshape(tensor.shape)
                 for tensor in front_end.graph.input_tensors
@@ -36,7 +39,7 @@ def check_on_target(path, *, options=None, **keywords):
             sources = (port.source for port in reference.inputs)
             values = reference.run(dict(zip(sources, inputs, strict=True)))
             target.calls = 0
-            assert target.run(inputs) == (
+            assert target.run(inputs, in_steps=turn == 1) == (
                 0,
                 [values[p.source].tobytes() for p in reference.outputs],
             )

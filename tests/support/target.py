@@ -19,7 +19,7 @@ WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werr
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 _RESULT, _INVOKE, _INPUT_ROWS, _OUTPUT_ROWS = range(4)
-_INIT, _RUN, _SELF_TEST, _INPUT, _OUTPUT, _PEEK, _POKE = range(7)
+_INIT, _RUN, _SELF_TEST, _INPUT, _OUTPUT, _PEEK, _POKE, _STEP, _LINE_OPERATIONS = range(9)
 
 
 def tool(name, *arguments, folder=None):
@@ -37,6 +37,12 @@ def build(folder, *sources, flags=()):
     program = folder / "firmware"
     tool("gcc", "-std=c11", *WARNINGS, *SANITIZERS, *includes, *flags, *sources, "-o", program)
     return program
+
+
+def cache_flags(prefix="NET"):
+    """For the compiler, to have a module maintain the cache of `target_c/cache.h`."""
+    names = (f"-D{prefix}_CACHE_{verb.upper()}=cache_{verb}" for verb in ("clean", "invalidate"))
+    return ["-include", "cache.h", *names]
 
 
 def macros_of(header):
@@ -98,11 +104,17 @@ class Board:
 
 
 class Target(Board):
-    """`folder`/net.c under `target_c/main.c`."""
+    """`folder`/net.c under `target_c/main.c`.
 
-    def __init__(self, folder, *, with_fast_memory=True, flags=()):
+    The arena starts `misalignment` bytes into a line of the cache. With None there is no cache.
+    """
+
+    def __init__(self, folder, *, with_fast_memory=True, misalignment=16, flags=None):
+        if flags is None:
+            flags = () if misalignment is None else cache_flags()
         super().__init__(build(folder, folder / "net.c", SOURCES / "main.c", flags=flags))
         self.macros = macros_of(folder / "net.h")
+        self.put(-1 if misalignment is None else misalignment)
         self.put(self.macros["FAST_MEMORY_BYTES"] * with_fast_memory)
         self.arena = self.noise(self.macros["ARENA_BYTES"])
         self.rows = {"INPUT": [], "OUTPUT": []}  # what the callbacks of the last run were given
@@ -129,17 +141,29 @@ class Target(Board):
 
     @arena.setter
     def arena(self, data):
-        self.put(_POKE, 0, data.tobytes())
+        self.write(0, data)
+
+    def write(self, offset, values):
+        self.put(_POKE, offset, values.nbytes, values.tobytes())
         self.result()
 
-    def run(self, inputs, callback_status=0):
+    @property
+    def line_operations(self):
+        """So far: the code's own, and those of hooks that sweep what the driver is told of."""
+        return self._ask(_LINE_OPERATIONS)
+
+    def step(self, skip=0, callbacks=None):
+        """`skip` is added to the position first."""
+        return self._ask(_STEP, skip, callbacks)
+
+    def run(self, inputs, callback_status=0, in_steps=False):
         """The status and each output's bytes. All but the kept bytes are spoiled first."""
-        macros, arena = self.macros, self.arena
-        arena[macros["KEPT_BYTES"] :] = self.noise(len(arena) - macros["KEPT_BYTES"])
+        macros = self.macros
+        self.write(macros["KEPT_BYTES"], self.noise(macros["ARENA_BYTES"] - macros["KEPT_BYTES"]))
         for index, values in enumerate(inputs):
             if (offset := self.offset_of("INPUT", index)) >= 0:
-                arena[offset : offset + values.nbytes] = np.frombuffer(values.tobytes(), np.uint8)
-        self.arena, self.rows, pieces = arena, {"INPUT": [], "OUTPUT": []}, []
+                self.write(offset, values)
+        self.rows, pieces = {"INPUT": [], "OUTPUT": []}, []
 
         def give(first, count):
             self.rows["INPUT"] += range(first, first + count)
@@ -151,7 +175,11 @@ class Target(Board):
             pieces.append(self.get(count * macros["OUTPUT_ROW_BYTES"]).tobytes())
             self.put(callback_status)
 
-        status = self._ask(_RUN, callbacks={_INPUT_ROWS: give, _OUTPUT_ROWS: take})
+        callbacks, calls = {_INPUT_ROWS: give, _OUTPUT_ROWS: take}, self.calls
+        status = macros["MORE"] if in_steps else self._ask(_RUN, callbacks=callbacks)
+        while in_steps and status == macros["MORE"]:
+            status, calls = self.step(callbacks=callbacks), calls + 1
+            assert self.calls == calls or callback_status
         arena, outputs = self.arena.tobytes(), []
         for index in range(macros["OUTPUTS"]):
             offset, size = self.offset_of("OUTPUT", index), macros[f"OUTPUT{index}_BYTES"]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Verb(Enum):
-    """`templates/model.c.jinja` says what each does with an action's numbers."""
+    """`templates/runtime.jinja` says what each does with an action's numbers."""
 
     INVOKE = auto()
     LOAD = auto()
@@ -13,6 +13,8 @@ class Verb(Enum):
     SLIDE = auto()
     READ = auto()
     WRITE = auto()
+    CLEAN = auto()
+    INVALIDATE = auto()
 
 
 class Action(NamedTuple):
