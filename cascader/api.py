@@ -23,8 +23,9 @@ from cascader.device.config import DeviceChoice, EthosuDeviceConfig
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.files import StrPath, check_outputs, write_together
+from cascader.judgement import judge
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.options import FORMAT, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.report.plan_files import FORMS, rendered
 from cascader.report.request import Request
@@ -48,12 +49,13 @@ def plan(
     choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
     paths = {form: path for form in FORMS if (path := keywords.path(form))}
-    verifies = keywords.flag("verify")
+    verifies, container = keywords.flag("verify"), keywords.take("format", FORMAT.parse)
     keywords.finish()
     _check_outputs(paths.values(), choice, model, read.constants)
-    planner = Planner(model, _settled(choice), read, search)
+    planner = Planner(model, _settled(choice), read, search, container=container)
     with advising(model, planner, limits):
         chosen = choose_within(planner, limits, goal)
+    _warn(chosen.warnings)
     if verifies:
         from cascader.commands.verifying import verify
 
@@ -74,7 +76,7 @@ def compile(
 
     The keyword `plan` is a `Plan` or its file. What the command would warn of is a Python warning.
     """
-    from cascader.commands import compiling
+    from cascader.commands import compilable, compiling
     from cascader.commands.deliverables import destinations, files_of
     from cascader.program.plan_io import read_plan
 
@@ -90,9 +92,9 @@ def compile(
     wanted = [path for path in to.paths if path not in unwanted]
     _check_outputs(wanted, choice, model, read.constants, options.get("plan"))
     if given is None:
-        compiling.check_container(to.container, search)
-        compiling.check_compilable(read)
-        planner = Planner(model, _settled(choice), replace(read, exact_only=True), search)
+        compilable.check_container(to.container, search)
+        compilable.check_compilable(read)
+        planner = Planner(model, _settled(choice), read, search, container=to.container)
         with advising(model, planner, limits):
             compiled = compiling.compile_within(model, planner, limits, goal, **choices)
     else:
@@ -100,14 +102,14 @@ def compile(
         if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
             raise InputError("A plan has settled the search and how the model is read.")
         if choice != DeviceChoice():
-            compiling.check_same_device(given, _settled(choice), "The plan")
+            given = compiling.on_device(given, _settled(choice), "The plan")
         _warn(compiling.stale_notes(given, "The plan", search.allow_unproven))
         compiled = compiling.compile_plan(model, given, limits=limits, **choices)
     files = files_of(compiled, model, to)
     write_together((path, files[path]) for path in wanted)
-    found, needs = compiled.verification, compiled.plan.runtime
+    found = compiled.verification
     _warn([found.verdict] if found and not found.bit_exact else [])
-    _warn([*compiled.plan.device.notes, *(needs.warnings if needs else ())])
+    _warn(compiled.plan.warnings)
     return compiled
 
 
@@ -118,12 +120,14 @@ def inspect(compiled: StrPath, device: AnyDevice | None = None, **options: Any) 
 
     keywords = Keywords(device=device, **options)
     choice, limits, json = keywords.device(), keywords.limits(), keywords.path("json")
+    own_kernels = keywords.options(ReadOptions, "own_kernels").own_kernels
     keywords.finish()
     _check_outputs([json], choice, compiled)
     model = read_compiled(compiled)
     target = choice if isinstance(choice, Device) else device_for(model, choice)
-    found = inspect_compiled(model, target, peak=True)
-    limits.check(target, found.summary)
+    found = inspect_compiled(model, target, peak=True, own_kernels=own_kernels)
+    _warn(found.warnings)
+    judge(found, limits).enforce()
     _write_json(json, found)
     return found
 
@@ -143,6 +147,7 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
     keywords.finish()
     _check_outputs([json], choice, model)
     found = comparing.compare(model, _settled(choice), search, run, integer_io=integer_io)
+    _warn(dict.fromkeys([*found.device.notes, *found.notes]))
     _write_json(json, found)
     return found
 

@@ -91,6 +91,7 @@ Technique = Literal[
 BufferChoice = Literal["auto", "rolling", "recompute"]
 Goal = Literal["performance", "balanced", "size"]
 MOST_EFFORT = 3
+FORMAT = forms.one_of("format", Literal["tflite", "raw", "c"])  # the containers that are files
 
 
 class Objective(Struct, frozen=True):

@@ -12,17 +12,14 @@ from cascader.cli import flags, output
 from cascader.cli.verify import headline
 from cascader.files import check_outputs
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from cascader.commands.compiling import Compiled
     from cascader.commands.deliverables import Destinations
-    from cascader.commands.planning import Goal, Planner
     from cascader.program.plan_file import Plan
-
-_FORMATS = ("tflite", "raw", "c")  # the names in `containers.formats`, which is slow to import
 
 
 @click.command(
@@ -54,7 +51,7 @@ Examples:
 @click.option(
     "container",
     "--format",
-    type=click.Choice(_FORMATS, case_sensitive=False),
+    **flags.typed(FORMAT),
     help="raw is an .npz as Vela writes it; c is a source and a header that need no interpreter."
     " Default: by the suffix of -o, else raw for a .tosa model and tflite for the rest.",
 )
@@ -99,8 +96,10 @@ def command(
     left to the CPU. Generated C calls the driver directly.
     """
     from cascader.checker.findings import NOT_REPLAYED
-    from cascader.commands.compiling import check_container, compile_plan, compile_within
+    from cascader.commands.compilable import check_compilable, check_container
+    from cascader.commands.compiling import compile_plan, compile_within
     from cascader.commands.deliverables import destinations, files_of
+    from cascader.commands.planning import Planner
     from cascader.report.overview import overview_of
     from cascader.report.request import Request
     from cascader.report.tables import bullets, section
@@ -113,7 +112,10 @@ def command(
     task = "Compiling and replaying" if verify else "Compiling"
     choices = {**to.choices, "verify": verify}
     if plan_file is None:
-        planner = _search(model, setup, limits, optimise, search, replace(read, exact_only=True))
+        device = setup.device()
+        check_compilable(read)
+        with output.working(f"Planning {Path(model).name}"):
+            planner = Planner(model, device, read, search, container=to.container)
         with output.working(task), advising(model, planner, limits):
             compiled = compile_within(model, planner, limits, optimise, **choices)
     else:
@@ -125,32 +127,14 @@ def command(
     files = files_of(compiled, model, to)
     output.write_all(files)
     output.show(*headline(compiled.verification or NOT_REPLAYED), stderr="-" in files)
-    output.warn([*plan.device.notes, *plan.model.notes])
-    output.warn(plan.runtime.warnings if plan.runtime else ())
-    head: list[RenderableType] = [verdict(plan, limits, compiled.flash_bytes)]
+    output.warn(plan.warnings)
+    head: list[RenderableType] = [verdict(plan, limits)]
     request = Request(model, setup, limits, optimise)
     with output.working("Trying changes"):
         searched = search_for_advice(planner, plan, request) if plan_file is None else []
     if advice := overview_of(plan, request, searched).advice:
         head.append(section("What would help", bullets(advice)))
     output.show(*head, *_sections(plan, compiled, to), stderr="-" in files)
-
-
-def _search(
-    model: str,
-    setup: flags.Setup,
-    limits: Limits,
-    optimise: Goal,
-    search: SearchOptions,
-    read: ReadOptions,
-) -> Planner:
-    from cascader.commands.compiling import check_compilable
-    from cascader.commands.planning import Planner
-
-    device = setup.device()
-    check_compilable(read)
-    with output.working(f"Planning {Path(model).name}"):
-        return Planner(model, device, read, search)
 
 
 def _given_plan(
@@ -161,7 +145,7 @@ def _given_plan(
     read: ReadOptions,
 ) -> Plan:
     """Flags that would have made another plan are an error, not ignored."""
-    from cascader.commands.compiling import check_same_device, stale_notes
+    from cascader.commands.compiling import on_device, stale_notes
     from cascader.program.plan_io import read_plan
 
     is_allowed, search = search.allow_unproven, replace(search, allow_unproven=False)
@@ -169,7 +153,7 @@ def _given_plan(
         raise click.UsageError("--plan has settled the search and how the model is read.")
     plan = read_plan(path)
     if setup != flags.Setup():
-        check_same_device(plan, setup.device(), path)
+        plan = on_device(plan, setup.device(), path)
     output.warn(stale_notes(plan, path, is_allowed))
     return plan
 

@@ -28,11 +28,12 @@ Examples:
 @flags.read
 def command(model: str, form: str, dot: bool, setup: flags.Setup, read: ReadOptions) -> None:
     """Show the Parts that MODEL becomes, and which of them the NPU runs."""
+    from cascader.commands.planning import as_compiled
     from cascader.frontends.loader import load_graph
     from cascader.report.graph_views import render_dot, render_table
 
     device = setup.device()
-    graph = load_graph(model, device, read)
+    graph = load_graph(model, device, as_compiled(model, read))
     if dot or form == "dot":
         output.warn(graph.notes)
         output.write("-", render_dot(graph))

@@ -9,12 +9,9 @@ import msgspec
 
 from cascader.cli import flags, output
 from cascader.files import check_reports
+from cascader.judgement import judge
 from cascader.limits import Limits
-
-_UNPLACED = (
-    "The file's OfflineMemoryAllocation metadata is missing or stale, so TFLite Micro will refuse"
-    " it. Remove that metadata from the original model, and compile it again."
-)
+from cascader.options import ReadOptions
 
 
 @click.command(
@@ -31,10 +28,16 @@ Examples:
 @click.argument("compiled", type=flags.FILE, metavar="COMPILED")
 @flags.device
 @flags.limits
+@flags.shared(flags.READING, "read", ReadOptions, only=["own_kernels"])
 @click.option("--json", type=flags.FILE, metavar="FILE|-", help="Write every figure as JSON.")
 @click.option("-v", "--verbose", is_flag=True, help="List every operation, in order.")
 def command(
-    compiled: str, setup: flags.Setup, limits: Limits, json: str | None, verbose: bool
+    compiled: str,
+    setup: flags.Setup,
+    limits: Limits,
+    read: ReadOptions,
+    json: str | None,
+    verbose: bool,
 ) -> None:
     """Report the SRAM, cycles and traffic of a model compiled by Vela or by Cascader.
 
@@ -48,12 +51,12 @@ def command(
     check_reports([json], [compiled, *setup.files])
     model = read_compiled(compiled)
     device = device_for(model, setup)
-    found = inspect_compiled(model, device, peak=True)
-    if not model.is_placed:
-        output.warn([_UNPLACED])
-    if json is not None and not limits.missed(device, found.summary):
+    found = inspect_compiled(model, device, peak=True, own_kernels=read.own_kernels)
+    judged = judge(found, limits)
+    output.warn(judged.warnings)
+    if json is not None and judged.fits:
         output.write(json, msgspec.json.encode(found) + b"\n")
     if json != "-":
         columns = output.console().width
         output.show(render_inspection(Path(compiled).name, found, columns, verbose=verbose))
-    limits.check(device, found.summary)
+    judged.enforce()

@@ -11,12 +11,12 @@ from cascader.cli import flags, output
 from cascader.cli import verify as replay
 from cascader.files import check_reports
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from cascader.commands.planning import Goal, Planner
+    from cascader.commands.planning import Planner
     from cascader.program.plan_file import Plan
     from cascader.report.request import Request
 
@@ -38,6 +38,12 @@ Examples:
 @flags.optimise
 @flags.search
 @flags.read
+@click.option(
+    "container",
+    "--format",
+    **flags.typed(FORMAT),
+    help="What it will be compiled to, which decides the arena. Default: as for compile.",
+)
 @click.option("--json", type=flags.FILE, metavar="FILE|-", help="Write the plan file.")
 @click.option("--html", type=flags.FILE, metavar="FILE", help="Write an interactive offline page.")
 @click.option("--trace", type=flags.FILE, metavar="FILE", help="Write the timeline for Perfetto.")
@@ -52,6 +58,7 @@ def command(
     optimise: Goal,
     search: SearchOptions,
     read: ReadOptions,
+    container: str | None,
     explain: str | None,
     baseline: str | None,
     verify: bool,
@@ -75,7 +82,7 @@ def command(
     request = Request(model, setup, limits, optimise, thorough=verbose)
     old = read_plan(baseline) if baseline else None
     with output.working(f"Planning {Path(model).name}"):
-        planner = Planner(model, device, read, search)
+        planner = Planner(model, device, read, search, container=container)
         with advising(model, planner, limits):
             plan = choose_within(planner, limits, optimise)
 
@@ -94,9 +101,10 @@ def command(
     # Files come first, so that a reader who closes the pipe early loses none of them.
     output.write_all({path: rendered(form, planner, plan, request) for form, path in files.items()})
     if to_stderr:
-        output.warn(plan.model.notes)
+        output.warn(plan.warnings)
     else:
         is_brief = (explain is not None or old is not None) and not verbose
+        output.warn(plan.warnings if is_brief else ())
         sections.insert(0, _report(planner, plan, request, columns, is_brief))
     output.show(*replay.headline(verification), *sections, stderr=to_stderr)
 

@@ -1,102 +1,120 @@
 """Picks the plan that meets every limit, or says which limit no plan meets."""
 
+from collections.abc import Iterator
 from itertools import islice
 
-from cascader.commands.planning import Goal, Planner, goal_named
+from cascader.commands.planning import Planner, goal_named
+from cascader.commands.refusals import explain_refusal, too_little_sram
 from cascader.device.memory import ALIGNMENT
 from cascader.errors import LimitError
+from cascader.judgement import Footprint, judge, needed_sram_bytes
 from cascader.limits import Limits
-from cascader.program.plan_file import Plan
+from cascader.options import Goal
+from cascader.program.plan_file import FrontierPoint, Plan
 
 _CLOSE_ENOUGH = 0.005  # of the SRAM, when looking for the smallest plan that meets the limits
 
 
 def choose_within(planner: Planner, limits: Limits, optimise: Goal = "performance") -> Plan:
-    """The plan for `optimise` among those that meet all `limits`, or else a LimitError."""
+    """The plan for `optimise` among those that `judge` passes, or else a LimitError."""
     optimise = goal_named(optimise)
-    chooser = _Chooser(planner, limits)
-    budget = limits.sram_budget(planner.device)
-    first = _within_sram(planner, limits, "size" if optimise == "size" else "performance")
-    if optimise == "size" and chooser.accepts(first):
+    chooser, limit = _Chooser(planner, limits), limits.sram_limit(planner.device)
+    first = chooser.least() if optimise == "size" else chooser.in_sram(limit) or chooser.least()
+    causes = judge(first, limits).causes
+    if "runtime" in causes:  # which no other plan would change
+        judge(first, limits).enforce()
+    if "sram" in causes:
+        raise LimitError(too_little_sram(first, limits))
+    if optimise == "size" and not causes:
         return first
-    fastest = chooser.fastest(budget)
+    fastest = chooser.fastest(limit)
     if fastest is None:
-        raise LimitError(_explain_refusal(planner, limits, chooser.refused))
+        raise LimitError(explain_refusal(planner, limits, chooser.refused))
     if optimise == "balanced":
-        return next(filter(chooser.accepts, planner.nearly_as_good(fastest)))
+        return next(filter(chooser.accepts, map(chooser.weighed, planner.nearly_as_good(fastest))))
     return chooser.smallest(fastest) if optimise == "size" else fastest
 
 
-def _within_sram(planner: Planner, limits: Limits, optimise: Goal) -> Plan:
+def nearest_plan(planner: Planner, limits: Limits, optimise: Goal) -> Plan:
+    """If none meets the limits: the fastest within the SRAM, or else the smallest."""
     try:
-        return planner.choose(limits.sram_budget(planner.device), optimise)
-    except LimitError as error:
-        reserved = limits.reserved_sram_bytes(planner.device)
-        if not reserved:
-            raise
-        least = planner.frontier[0].sram_bytes + reserved
-        raise LimitError(
-            f"{error}\nWith {reserved:,} bytes reserved, the least --sram that works is {least}."
-        ) from error
+        return choose_within(planner, limits, optimise)
+    except LimitError:
+        chooser = _Chooser(planner, limits)
+        return chooser.in_sram(limits.sram_limit(planner.device)) or chooser.least()
+
+
+def plan_at(planner: Planner, limits: Limits, point: FrontierPoint) -> Plan:
+    """A plan of the frontier, ready to be judged."""
+    return _Chooser(planner, limits).weighed(planner.plan_at(point))
 
 
 class _Chooser:
+    """A limit here is on all the SRAM. A budget is on the plan's own."""
+
     def __init__(self, planner: Planner, limits: Limits) -> None:
         self.planner, self.limits = planner, limits
         self.refused: list[Plan] = []
 
-    def accepts(self, plan: Plan) -> bool:
-        missed = self.limits.missed(plan.device, plan.summary)
-        self.refused += [plan] * bool(missed)
-        return not missed
+    def needed(self, taken: Footprint) -> int:
+        return needed_sram_bytes(self.limits, self.planner.device, taken)
 
-    def fastest(self, budget_bytes: int | None) -> Plan | None:
-        plan = self.planner.choose(budget_bytes)
-        if self.accepts(plan):
+    def weighed(self, plan: Plan) -> Plan:
+        return self.planner.for_flash_limit(plan, self.limits.flash_limit(plan.device))
+
+    def accepts(self, plan: Plan) -> bool:
+        fits = judge(plan, self.limits).fits
+        self.refused += [plan] * (not fits)
+        return fits
+
+    def least(self) -> Plan:
+        return self.weighed(self.planner.plan_at(min(self.planner.paying_points, key=self.needed)))
+
+    def in_sram(self, limit_bytes: int | None) -> Plan | None:
+        """The fastest plan that leaves room for what lies beside it. Plans differ in that."""
+        points = self.planner.frontier
+        within = [p for p in points if limit_bytes is None or self.needed(p) <= limit_bytes]
+        if not within:
+            return None
+        floor = within[-1]
+        if limit_bytes is not None and floor != points[-1]:
+            neighbours = floor, points[points.index(floor) + 1]
+            budget = limit_bytes - min(self.needed(each) - each.sram_bytes for each in neighbours)
+            while budget >= floor.sram_bytes:
+                plan = self.planner.choose(budget)
+                if (excess := self.needed(plan.summary) - limit_bytes) <= 0:
+                    return self.weighed(plan)
+                budget = plan.summary.sram_bytes - excess
+        return self.weighed(self.planner.plan_at(floor))
+
+    def fastest(self, limit_bytes: int | None) -> Plan | None:
+        plan = self.in_sram(limit_bytes)
+        if plan is None or self.accepts(plan):
             return plan
-        smaller = filter(self.accepts, self._points_below(plan.summary.sram_bytes)[::-1])
-        found = [*islice(smaller, 1)]
-        if self.limits.flash_miss(plan.device, plan.summary):
-            found += islice(filter(self.accepts, self.planner.in_less_flash(budget_bytes)), 1)
+        found = [*islice(filter(self.accepts, self._points_below(plan, largest_first=True)), 1)]
+        if "flash" in judge(plan, self.limits).causes:
+            beside_bytes = self.needed(plan.summary) - plan.summary.sram_bytes
+            budget = None if limit_bytes is None else limit_bytes - beside_bytes
+            plainer = map(self.weighed, self.planner.in_less_flash(budget))
+            found += islice(filter(self.accepts, plainer), 1)
         return min(
             found, key=lambda each: each.summary.cycles + each.summary.cpu_cycles, default=None
         )
 
     def smallest(self, accepted: Plan) -> Plan:
-        """Bisects the budget below a plan that meets the limits."""
-        best = next(filter(self.accepts, self._points_below(accepted.summary.sram_bytes)), accepted)
-        low, high = self.planner.frontier[0].sram_bytes - 1, best.summary.sram_bytes
+        """Bisects the limit below a plan that meets the limits."""
+        best = next(filter(self.accepts, self._points_below(accepted)), accepted)
+        low, high = min(map(self.needed, self.planner.frontier)) - 1, self.needed(best.summary)
         while high - low > max(high * _CLOSE_ENOUGH, ALIGNMENT):
             middle = (low + high + 1) // 2
-            if plan := self.fastest(middle):
-                best, high = plan, plan.summary.sram_bytes
+            plan = self.fastest(middle)
+            if plan and self.needed(plan.summary) <= middle:
+                best, high = plan, self.needed(plan.summary)
             else:
                 low = middle
         return best
 
-    def _points_below(self, sram_bytes: int) -> list[Plan]:
-        sizes = (point.sram_bytes for point in self.planner.frontier)
-        return [self.planner.choose(size) for size in sizes if size < sram_bytes]
-
-
-def _explain_refusal(planner: Planner, limits: Limits, refused: list[Plan]) -> str:
-    device, budget = planner.device, limits.sram_budget(planner.device)
-
-    def distance(plan: Plan) -> tuple[int, ...]:
-        most = limits.flash_limit(device)
-        excess = 0 if most is None else plan.summary.flash_bytes - most
-        sram = plan.summary.sram_bytes if limits.sram_miss(device, plan.summary) else 0
-        return len(limits.missed(device, plan.summary)), sram, max(0, excess), plan.summary.cycles
-
-    nearest = min(refused, key=distance).summary
-    lines = [
-        f"No plan meets the limits. The nearest uses {nearest.sram_bytes:,} bytes of SRAM.",
-        *limits.missed(device, nearest),
-    ]
-    others = Limits(flash_bytes=limits.flash_bytes, latency_seconds=limits.latency_seconds)
-    for point in planner.frontier:
-        beyond_budget = budget is not None and point.sram_bytes > budget
-        if beyond_budget and not others.missed(device, planner.choose(point.sram_bytes).summary):
-            enough = point.sram_bytes + limits.reserved_sram_bytes(device)
-            return "\n".join([*lines, f"With --sram {enough} every other limit is met."])
-    return "\n".join(lines)
+    def _points_below(self, plan: Plan, *, largest_first: bool = False) -> Iterator[Plan]:
+        below = (p for p in self.planner.frontier if self.needed(p) < self.needed(plan.summary))
+        for point in sorted(below, key=self.needed, reverse=largest_first):
+            yield self.weighed(self.planner.plan_at(point))

@@ -41,11 +41,13 @@ def compile_delegate(tosa: bytes, flags: Sequence[str], options: DelegateOptions
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, _NAME)
         model.write_bytes(tosa)
-        planner = Planner(model, device, request.read, request.search)
-        choices = {"container": "executorch", "verify": options.verify}
-        compiled = compile_within(model, planner, limits, goal, **choices)
+        planner = Planner(model, device, request.read, request.search, container="executorch")
+        compiled = compile_within(model, planner, limits, goal, verify=options.verify)
     unheeded = request.broken_by(parse_compiled(compiled.data, "The delegate"))
-    notes = [*device.notes, *(f"Cascader does not follow Vela's {flag}." for flag in unheeded)]
+    notes = [
+        *compiled.plan.warnings,
+        *(f"Cascader does not follow Vela's {flag}." for flag in unheeded),
+    ]
     if compiled.verification and not compiled.verification.bit_exact:
         notes.append(compiled.verification.verdict)
     for note in notes:

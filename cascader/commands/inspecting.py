@@ -1,23 +1,31 @@
 """What a model that is already compiled takes: SRAM, flash, cycles and traffic."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cascader.checker.liveness import FullestMoment, fullest_moment
 from cascader.containers.compiled import CompiledModel
+from cascader.containers.formats import CONTAINERS, container_of
+from cascader.containers.tflite.needs import needs_of_file
+from cascader.containers.usual import scratch_bytes
 from cascader.device.config import DeviceChoice
 from cascader.device.description import Device
 from cascader.device.memory import Memory
 from cascader.errors import InputError
+from cascader.judgement import total_sram_bytes
 from cascader.operators.geometry import Shape, Window
 from cascader.operators.npu import Kind
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, NpuStep
 from cascader.program.timeline import Timeline, time_program
 
+_UNPLACED = (
+    "The file's OfflineMemoryAllocation metadata is missing or stale, so TFLite Micro will refuse"
+    " it. Remove that metadata from the original model, and compile it again."
+)
 _COMPILE_AGAIN = "The driver refuses commands for another NPU: compile the original model again."
 
 
@@ -35,6 +43,9 @@ class Totals(Struct, frozen=True):
     io_bytes: int
     command_bytes: int
     untimed_operators: tuple[str, ...]
+    arena_bytes: int = 0
+    stored_bytes: int | None = None
+    total_sram_bytes: int = 0
 
 
 class Beats(Struct, frozen=True):
@@ -71,6 +82,8 @@ class Inspection(Struct, frozen=True, kw_only=True):
     cpu_operators: tuple[str, ...]
     operations: tuple[TimedOperation, ...]
     peak: FullestMoment | None = None  # of the SRAM, if it was asked for
+    obstacles: tuple[str, ...] = ()  # what keeps it from running
+    warnings: tuple[str, ...] = ()
 
 
 def device_for(model: CompiledModel, setup: DeviceChoice) -> Device:
@@ -99,7 +112,9 @@ def _target(model: CompiledModel) -> str:
     return f"{model.npu} with {'dedicated' if model.dedicated_sram else 'shared'} SRAM"
 
 
-def inspect_compiled(model: CompiledModel, device: Device, *, peak: bool = False) -> Inspection:
+def inspect_compiled(
+    model: CompiledModel, device: Device, *, peak: bool = False, own_kernels: tuple[str, ...] = ()
+) -> Inspection:
     """`device` must have the NPU that the model was compiled for."""
     if model.npu != f"ethos-{device.npu.family}-{device.npu.macs_per_cycle}":
         raise InputError(
@@ -112,12 +127,16 @@ def inspect_compiled(model: CompiledModel, device: Device, *, peak: bool = False
         by_bound[bound] += cycles
     on_cpu = tuple(step.op for step in program.steps if isinstance(step, CpuStep))
     on_cpu += model.outside_operators
+    sram_bytes = program.extent_bytes(Memory.SRAM)
+    flash_bytes = program.extent_bytes(Memory.FLASH) + model.command_bytes
+    needs = _needs(model, device, own_kernels)
+    stored_bytes = needs.stored_bytes or flash_bytes
     return Inspection(
         compiler=model.description,
         device=device,
         summary=Totals(
-            sram_bytes=program.extent_bytes(Memory.SRAM),
-            flash_bytes=program.extent_bytes(Memory.FLASH) + model.command_bytes,
+            sram_bytes=sram_bytes,
+            flash_bytes=flash_bytes,
             cycles=timeline.cycles,
             cpu_cycles=timeline.cpu_cycles,
             macs=int(timeline.macs.sum()),
@@ -127,13 +146,35 @@ def inspect_compiled(model: CompiledModel, device: Device, *, peak: bool = False
             io_bytes=program.extent_bytes(Memory.IO),
             command_bytes=model.command_bytes,
             untimed_operators=tuple(dict.fromkeys(on_cpu)),
+            arena_bytes=needs.arena_bytes,
+            stored_bytes=needs.stored_bytes,
+            total_sram_bytes=total_sram_bytes(device, sram_bytes, needs.arena_bytes, stored_bytes),
         ),
         beats=Beats(*timeline.beats.ravel().tolist()),
         cycles_by_bound=dict((+by_bound).most_common()),
         cpu_operators=on_cpu,
         operations=_operations(model, timeline),
         peak=fullest_moment(model) if peak else None,
+        obstacles=needs.obstacles,
+        warnings=(*device.notes, *needs.warnings),
     )
+
+
+class _FileNeeds(NamedTuple):
+    arena_bytes: int
+    stored_bytes: int | None  # if the firmware stores the file as it is
+    obstacles: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def _needs(model: CompiledModel, device: Device, own_kernels: tuple[str, ...]) -> _FileNeeds:
+    arena_bytes = scratch_bytes(model.program, device)
+    if container_of(model.data) is CONTAINERS["tflite"]:
+        if not model.is_placed:
+            return _FileNeeds(arena_bytes, len(model.data), (_UNPLACED,))
+        found = needs_of_file(model.data, device, own_kernels)
+        return _FileNeeds(found.arena.total_bytes, len(model.data), found.obstacles, found.warnings)
+    return _FileNeeds(arena_bytes, None)
 
 
 def _operations(model: CompiledModel, timeline: Timeline) -> tuple[TimedOperation, ...]:

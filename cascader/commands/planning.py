@@ -10,20 +10,27 @@ from typing import TYPE_CHECKING, cast, get_args
 from msgspec.structs import replace
 
 from cascader.backends.proven import objection_to, unproven_steps
-from cascader.commands.firmware_plans import for_generated_c
+from cascader.commands.provisions import Provisioner
 from cascader.containers.tflite.pitfalls import check_runtime
-from cascader.containers.usual import with_usual_needs
+from cascader.containers.usual import usual_container
 from cascader.device.config import EthosuDeviceConfig, as_device
 from cascader.device.description import Device
 from cascader.errors import InputError, LimitError
 from cascader.files import StrPath
-from cascader.frontends.loader import load_graph
+from cascader.frontends.loader import format_of, load_graph
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import with_streams
-from cascader.names import shorten
 from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
 from cascader.options import Goal as Goal
-from cascader.program.plan_file import FORMAT, VERSION, FrontierPoint, ModelEntry, Plan, Point
+from cascader.program.plan_file import (
+    FORMAT,
+    VERSION,
+    FrontierPoint,
+    ModelEntry,
+    Plan,
+    Point,
+    Summary,
+)
 from cascader.search import bounds, explanations
 from cascader.search.describe import Describer, summary_of, tensor_entries
 from cascader.search.explanations import Alternative
@@ -37,7 +44,6 @@ if TYPE_CHECKING:
 
 _DEFAULT_READ, _DEFAULT_SEARCH = ReadOptions(), SearchOptions()
 BALANCED_MARGIN = 0.05
-_NAMED_AT_PEAK, _NAME_COLUMNS = 6, 70
 
 
 def goal_named(name: str) -> Goal:
@@ -55,9 +61,13 @@ class Planner:
         read: ReadOptions = _DEFAULT_READ,
         search: SearchOptions = _DEFAULT_SEARCH,
         *,
+        container: str | None = None,
         smallest_only: bool = False,
     ) -> None:
-        """With `smallest_only` it is quicker, and the frontier has just its first point."""
+        """Plans state what `container` needs; by default, that which the model usually goes into.
+
+        With `smallest_only` it is quicker, and the frontier has just its first point.
+        """
         if not 1 <= search.effort <= MOST_EFFORT:
             raise InputError(f"The effort is from 1 to {MOST_EFFORT}, not {search.effort}.")
         if read.allow_unproven or search.allow_unproven:  # either stands for both
@@ -65,25 +75,57 @@ class Planner:
         self.device, self.search = as_device(device), search
         check_runtime(self.device, search)
         self._path = model if isinstance(model, str | os.PathLike) else None
+        self.container = container or ("c" if search.flags_for_c else usual_container(self._path))
+        read = as_compiled(self._path, read)
+        self._provisioner = Provisioner(self._path, self.device, read, self.container)
         self._models = dict(_graphs_of(model, self.device, read, search))
         self.graph, *leaner = self._models  # the fastest; a small plan may have another
         self._frontier = Frontier(self.graph, self.device, search, leaner, smallest_only)
         if search.resident_weights and not smallest_only and not obstacle_to_residents(self.device):
             self._frontier = ResidentFrontier(self._frontier)
-        self.frontier = tuple(map(_point_of, self._frontier.points))
+        self._sketches: dict[FrontierPoint, Plan] = {}
         self._plans: dict[FrontierPoint, tuple[Plan, Outcome]] = {}
 
+    @cached_property
+    def frontier(self) -> tuple[FrontierPoint, ...]:
+        return tuple(self._sketch(outcome).point for outcome in self._frontier.points)
+
+    @cached_property
+    def paying_points(self) -> tuple[FrontierPoint, ...]:
+        """Less those that spend more SRAM beside the plan, as on commands, than they save in it."""
+        totals = [point.total_sram_bytes for point in self.frontier]
+        return tuple(
+            point
+            for index, point in enumerate(self.frontier)
+            if all(point.total_sram_bytes < total for total in totals[index + 1 :])
+        )
+
+    def plan_at(self, point: FrontierPoint) -> Plan:
+        return self._plan(self._frontier.points[self.frontier.index(point)])
+
     def choose(self, sram_bytes: int | None = None, optimise: Goal = "performance") -> Plan:
-        """Without `sram_bytes`, the budget is the device's own, if it has one."""
+        """The budget is for the plan's own `sram_bytes`; `choose_within` counts all the rest.
+
+        Without `sram_bytes`, it is the device's own, if it has one.
+        """
         optimise = goal_named(optimise)
         budget = self.device.sram_bytes if sram_bytes is None else sram_bytes
         smallest, fastest = self._frontier.points[0], self._frontier.points[-1]
         if budget is not None and budget < smallest.sram_bytes:
-            raise LimitError(_does_not_fit(self._plan(smallest), budget))
+            raise LimitError(
+                f"No plan fits in {budget:,} bytes of SRAM. The least is {smallest.sram_bytes:,}."
+            )
         if optimise == "size":
             return self._plan(smallest)
         plan = self._plan(fastest if budget is None else self._frontier.within(budget))
         return next(self.nearly_as_good(plan)) if optimise == "balanced" else plan
+
+    def for_flash_limit(self, plan: Plan, limit_bytes: int | None) -> Plan:
+        """With the size of its file, if the limit is near enough for that to matter."""
+        _, outcome = self._plans[_point_of(plan.summary)]
+        plan = self._provisioner.for_flash_limit(plan, _graph_of_outcome(outcome), limit_bytes)
+        self._plans[_point_of(plan.summary)] = plan, outcome
+        return plan
 
     def nearly_as_good(self, plan: Plan) -> Iterator[Plan]:
         """The smaller plans of the frontier within 5% of its time and flash, and last itself."""
@@ -120,7 +162,7 @@ class Planner:
 
     def alternatives(self, plan: Plan, part_id: int) -> list[Alternative]:
         """Other ways to run the cascade that a Part has in `plan`, which `choose` gave."""
-        _, outcome = self._plans[plan.point]
+        _, outcome = self._plans[_point_of(plan.summary)]
         floorplan = outcome.lowered.floorplan
         problem = floorplan.runs.problem
         part = problem.graph.part_order[part_id]
@@ -130,16 +172,32 @@ class Planner:
         return explanations.alternatives(self._frontier.candidates[problem], floorplan, index)
 
     def _plan(self, outcome: Outcome) -> Plan:
-        point = _point_of(outcome)
-        if point not in self._plans:
-            graph = outcome.lowered.floorplan.runs.problem.graph
-            plan = self._describe(outcome)
-            if self.search.flags_for_c:
-                plan = for_generated_c(plan, graph)
-            else:
-                plan = with_usual_needs(plan, graph, self._path)
-            self._plans[point] = plan, outcome
-        return self._plans[point][0]
+        sketch = self._sketch(outcome)
+        if (key := _point_of(sketch.summary)) not in self._plans:
+            self._plans[key] = self._described(sketch, outcome), outcome
+        return self._plans[key][0]
+
+    def _sketch(self, outcome: Outcome) -> Plan:
+        """A plan's steps and totals, without the lists that explain them."""
+        summary, graph = summary_of(outcome), _graph_of_outcome(outcome)
+        if (key := _point_of(summary)) not in self._sketches:
+            plan = Plan(
+                format=FORMAT,
+                version=VERSION,
+                model=self._models[graph],
+                device=self.device,
+                search=self.search,
+                summary=summary,
+                lower_bound=Point(0, 0),
+                frontier=(),
+                tensors=(),
+                parts=(),
+                cascades=(),
+                buffers=outcome.lowered.program.buffers,
+                steps=outcome.lowered.program.steps,
+            )
+            self._sketches[key] = self._provisioner.with_needs(plan, graph)
+        return self._sketches[key]
 
     @cached_property
     def _lower_bound(self) -> Point:
@@ -149,32 +207,33 @@ class Planner:
             return bounds.lower_bound(problems, 0)
         return bounds.lower_bound(problems, min(each.encoded_weight_bytes for each in lowered))
 
-    def _describe(self, outcome: Outcome) -> Plan:
+    def _described(self, sketch: Plan, outcome: Outcome) -> Plan:
         problem = outcome.lowered.floorplan.runs.problem
         describer = Describer(outcome, self._frontier.candidates[problem])
-        plan = Plan(
-            format=FORMAT,
-            version=VERSION,
-            model=self._models[problem.graph],
-            device=self.device,
-            search=self.search,
-            summary=summary_of(outcome),
+        plan = replace(
+            sketch,
             lower_bound=self._lower_bound,
-            frontier=self.frontier,
+            frontier=self.paying_points,
             tensors=tensor_entries(problem.graph),
             parts=describer.parts(),
             cascades=describer.cascades(),
-            buffers=outcome.lowered.program.buffers,
-            steps=outcome.lowered.program.steps,
         )
         return _with_unproven_named(plan)
 
 
-def _point_of(outcome: Outcome) -> FrontierPoint:
-    timeline = outcome.timeline
-    return FrontierPoint(
-        outcome.sram_bytes, timeline.cycles, outcome.flash_bytes, timeline.cpu_cycles
-    )
+def as_compiled(model: StrPath | None, read: ReadOptions) -> ReadOptions:
+    """What the NPU would only approximate is left to the CPU, where the model's runtime has one."""
+    has_cpu = model is not None and format_of(model) == ".tflite"
+    return replace(read, exact_only=True) if has_cpu else read
+
+
+def _graph_of_outcome(outcome: Outcome) -> CascaderGraph:
+    return outcome.lowered.floorplan.runs.problem.graph
+
+
+def _point_of(own: Summary) -> FrontierPoint:
+    """What tells one plan of a search from another."""
+    return FrontierPoint(own.sram_bytes, own.cycles, own.flash_bytes, own.cpu_cycles)
 
 
 def unproven_note(combinations: Iterable[str]) -> str:
@@ -242,28 +301,3 @@ def _model_entry(model: object, graph: CascaderGraph, read: ReadOptions) -> Mode
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _does_not_fit(smallest: Plan, budget_bytes: int) -> str:
-    peak = max(smallest.cascades, key=lambda cascade: cascade.sram_bytes, default=None)
-    buffers = [smallest.buffers[number] for number in peak.buffers] if peak else []
-    buffers.sort(key=lambda buffer: -buffer.size)
-    named = [
-        (buffer, smallest.tensors[buffer.tensor].name)
-        for buffer in buffers[:_NAMED_AT_PEAK]
-        if buffer.tensor is not None
-    ]
-    short = shorten((name for _, name in named), _NAME_COLUMNS)
-    lines = [f"  {each.size:>11,} bytes  '{short[name]}' ({each.mode})" for each, name in named]
-    if rest := buffers[_NAMED_AT_PEAK:]:
-        lines.append(f"  {sum(buffer.size for buffer in rest):>11,} bytes  in {len(rest)} more")
-    if peak and peak.overlap_bytes:
-        lines.append(f"  {-peak.overlap_bytes:>11,} bytes  written over dead rows")
-    least = smallest.summary.sram_bytes
-    return "\n".join(
-        [
-            f"No plan fits in {budget_bytes:,} bytes of SRAM. The least that works is {least:,}"
-            f" bytes (--sram {least}). At its peak it holds:",
-            *lines,
-        ]
-    )

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cascader.commands.choosing import choose_within
+from cascader.commands.choosing import nearest_plan
 from cascader.commands.keywords import Keywords
 from cascader.commands.planning import Planner, unproven_note
 from cascader.device.config import as_device
 from cascader.device.description import Device
-from cascader.errors import CascaderError, InputError, LimitError
+from cascader.errors import CascaderError, InputError
+from cascader.judgement import Cause, judge
 from cascader.limits import Limits
 from cascader.options import Goal, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
@@ -26,7 +27,16 @@ class Status(StrEnum):
     OVER_SRAM = "over SRAM"  # the figures are those of the smallest plan
     OVER_FLASH = "over flash"  # for this and the next, those of the fastest within the budget
     TOO_SLOW = "too slow"
+    WILL_NOT_RUN = "will not run"  # in its runtime, whatever the limits
     ERROR = "error"
+
+
+_STATUSES: dict[Cause, Status] = {
+    "runtime": Status.WILL_NOT_RUN,
+    "sram": Status.OVER_SRAM,
+    "flash": Status.OVER_FLASH,
+    "latency": Status.TOO_SLOW,
+}
 
 
 class Row(Struct, frozen=True):
@@ -42,7 +52,10 @@ class Row(Struct, frozen=True):
     cpu_cycles: int | None = None
     latency_seconds: float | None = None  # CPU time included
     smallest: bool = False  # the smallest device that meets the limits, for this model and budget
-    message: str = ""  # the limit missed, what is unproven, or the error
+    message: str = ""  # the limits missed, what is unproven, or the error
+    board: str | None = None
+    total_sram_bytes: int | None = None
+    warnings: str = ""
 
 
 def sweep(
@@ -120,28 +133,13 @@ def _name(model: object, number: int) -> str:
 
 def _plan_rows(request: SweepRequest, name: str, model: Any, device: Device) -> list[Row]:
     planner = Planner(model, device, request.read, request.search)
-    return [_row(name, _nearest(planner, each, request.goal), each) for each in request.budgets]
-
-
-def _nearest(planner: Planner, limits: Limits, optimise: Goal) -> Plan:
-    try:
-        return choose_within(planner, limits, optimise)
-    except LimitError:
-        budget = limits.sram_budget(planner.device)
-        return planner.choose(
-            None if budget is None else max(budget, planner.frontier[0].sram_bytes)
-        )
+    return [_row(name, nearest_plan(planner, each, request.goal), each) for each in request.budgets]
 
 
 def _row(name: str, plan: Plan, limits: Limits) -> Row:
     device, summary = plan.device, plan.summary
-    misses = limits.missed(device, summary)
-    if limits.sram_miss(device, summary):
-        status = Status.OVER_SRAM
-    elif limits.flash_miss(device, summary):
-        status = Status.OVER_FLASH
-    else:
-        status = Status.TOO_SLOW if misses else Status.OK
+    found = judge(plan, limits)
+    status = Status.OK if found.fits else _STATUSES[found.causes[0]]
     return Row(
         name,
         device.name,
@@ -152,13 +150,23 @@ def _row(name: str, plan: Plan, limits: Limits) -> Row:
         summary.cycles,
         summary.cpu_cycles,
         device.seconds(summary.cycles + summary.cpu_cycles),
-        message=" ".join([*misses, *[unproven_note(plan.unproven)] * bool(plan.unproven)]),
+        message=" ".join([*found.sentences, *[unproven_note(plan.unproven)] * bool(plan.unproven)]),
+        board=device.board,
+        total_sram_bytes=summary.total_sram_bytes,
+        warnings=" ".join(found.warnings),
     )
 
 
 def _failed(name: str, device: Device, limits: Limits, error: Exception) -> Row:
     message = str(error) if isinstance(error, CascaderError) else repr(error)
-    return Row(name, device.name, limits.sram_limit(device), Status.ERROR, message=message)
+    return Row(
+        name,
+        device.name,
+        limits.sram_limit(device),
+        Status.ERROR,
+        message=message,
+        board=device.board,
+    )
 
 
 def _mark_smallest(by_device: list[list[Row]], devices: Sequence[Device]) -> None:

@@ -46,6 +46,8 @@ class Summary(Entry, frozen=True):
     kept_bytes: int = 0  # at the start of generated C's arena: state and resident weights
     driver_calls: int = 0  # in one inference, if the plan's options need generated C
     untimed_operators: tuple[str, ...] = ()  # such as WHILE, whose time `cpu_cycles` cannot tell
+    stored_bytes: int | None = None  # of the compiled file; None if no verdict depended on it
+    total_sram_bytes: int = 0  # all that the firmware must provide, which `--sram` limits
 
 
 class ArenaParts(Entry, frozen=True):
@@ -83,6 +85,7 @@ class Point(Entry, frozen=True):
 class FrontierPoint(Point, frozen=True):
     flash_bytes: int | None = None  # None in a file of version 1
     cpu_cycles: int = 0  # which differ from plan to plan where a Part off the NPU is striped
+    total_sram_bytes: int = 0  # as in the summary
 
 
 class TensorEntry(Entry, frozen=True):
@@ -163,7 +166,18 @@ class Plan(Entry, frozen=True, kw_only=True):
     @property
     def point(self) -> FrontierPoint:
         own = self.summary
-        return FrontierPoint(own.sram_bytes, own.cycles, own.flash_bytes, own.cpu_cycles)
+        return FrontierPoint(
+            own.sram_bytes, own.cycles, own.flash_bytes, own.cpu_cycles, own.total_sram_bytes
+        )
+
+    @property
+    def obstacles(self) -> tuple[str, ...]:
+        return self.runtime.obstacles if self.runtime else ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        of_runtime = self.runtime.warnings if self.runtime else ()
+        return (*self.device.notes, *self.model.notes, *of_runtime)
 
     @property
     def program(self) -> Program:

@@ -13,6 +13,7 @@ import numpy as np
 
 from cascader.device.memory import BRICK, Layout
 from cascader.integers import round_up
+from cascader.judgement import needed_sram_bytes
 from cascader.limits import Limits
 from cascader.names import shorten
 from cascader.program.plan_file import FrontierPoint, PartEntry, Plan, TensorEntry
@@ -27,7 +28,7 @@ WORTHWHILE = 0.02  # of the time or of the SRAM
 _NEARLY_FREE = 0.05  # of the time
 
 
-_Flags = Callable[[int], str]  # that ask for the fastest plan in so much SRAM
+_Flags = Callable[[FrontierPoint], str]  # that ask for that plan, or a better one
 
 
 class Advice(NamedTuple):
@@ -39,13 +40,11 @@ class Advice(NamedTuple):
 
 def advise(plan: Plan, peak: Peak, limits: Limits, goal: str = "performance") -> list[Advice]:
     """Greatest gain first, and guesses last."""
-    reserved = limits.reserved_sram_bytes(plan.device)
 
-    def asking_for(sram_bytes: int) -> str:
+    def asking_for(point: FrontierPoint) -> str:
         """Under another goal, more SRAM alone would change nothing."""
-        return f"--sram {sram_bytes + reserved}" + " --optimise performance" * (
-            goal != "performance"
-        )
+        needed = needed_sram_bytes(limits, plan.device, point)
+        return f"--sram {needed}" + " --optimise performance" * (goal != "performance")
 
     found = [
         *(Advice(math.inf, text) for text in extremes(plan, asking_for)),
@@ -56,7 +55,7 @@ def advise(plan: Plan, peak: Peak, limits: Limits, goal: str = "performance") ->
         *_cpu_operators(plan),
         *_split_cascades(plan),
         *_temporaries(plan, peak),
-        *_resident_weights(plan, limits, asking_for),
+        *_resident_weights(plan, limits, goal),
         *_streams(plan),
         *_model_ends(plan, peak),
     ]
@@ -84,13 +83,17 @@ def _more_sram(plan: Plan, asking_for: _Flags) -> Iterator[Advice]:
     def saved(point: FrontierPoint) -> int:
         return _saved_by(plan, point)
 
-    larger = [point for point in plan.frontier if point.sram_bytes > own.sram_bytes]
+    def extra_bytes(point: FrontierPoint) -> int:
+        return point.total_sram_bytes - own.total_sram_bytes
+
+    most_bytes = plan.device.sram_size_bytes or math.inf
+    larger = [p for p in plan.frontier if extra_bytes(p) > 0 and p.total_sram_bytes <= most_bytes]
     if faster := [point for point in larger if saved(point) >= WORTHWHILE * total_cycles(plan)]:
-        best = max(faster, key=lambda point: saved(point) / (point.sram_bytes - own.sram_bytes))
+        best = max(faster, key=lambda point: saved(point) / extra_bytes(point))
         yield Advice(
             saved(best) / total_cycles(plan),
-            f"{size(best.sram_bytes - own.sram_bytes)} more SRAM"
-            f" ({asking_for(best.sram_bytes)}) saves {time_of(plan, saved(best))}.",
+            f"{size(extra_bytes(best))} more SRAM"
+            f" ({asking_for(best)}) saves {time_of(plan, saved(best))}.",
         )
 
 
@@ -98,11 +101,11 @@ def _less_sram(plan: Plan, asking_for: _Flags) -> Iterator[Advice]:
     own = plan.summary
     tolerable = _NEARLY_FREE * total_cycles(plan)
     best = next((point for point in plan.frontier if -_saved_by(plan, point) <= tolerable), None)
-    if best and (freed := own.sram_bytes - best.sram_bytes) > 0:
+    if best and 0 < (freed := own.total_sram_bytes - best.total_sram_bytes) < own.total_sram_bytes:
         yield Advice(
-            freed / own.sram_bytes,
-            f"{asking_for(best.sram_bytes)} frees {size(freed)}"
-            f" ({share(freed, own.sram_bytes)}) and costs only"
+            freed / own.total_sram_bytes,
+            f"{asking_for(best)} frees {size(freed)}"
+            f" ({share(freed, own.total_sram_bytes)}) and costs only"
             f" {time_of(plan, -_saved_by(plan, best))}.",
         )
 
@@ -241,19 +244,20 @@ def _temporaries(plan: Plan, peak: Peak) -> Iterator[Advice]:
             )
 
 
-def _resident_weights(plan: Plan, limits: Limits, asking_for: _Flags) -> Iterator[Advice]:
+def _resident_weights(plan: Plan, limits: Limits, goal: str) -> Iterator[Advice]:
     """Within the budget if that gains enough, and else with the SRAM that holds them all."""
-    device, own = plan.device, plan.summary.sram_bytes
+    device, own = plan.device, needed_sram_bytes(limits, plan.device, plan.summary)
     home = Bound.DRAM if device.constant_bus.name == "Dram" else Bound.FLASH
     bound = [part for part in plan.parts if part.bound in (home, Bound.DMA, Bound.COMMANDS)]
     if sum(part.cycles for part in bound) < WORTHWHILE * total_cycles(plan):
         return
-    budget = limits.sram_budget(device)
-    for kept, saved in residencies(plan, None if budget is None else budget - own):
-        needed = own + kept + limits.reserved_sram_bytes(device)
-        fits = budget is None or own + kept <= budget
-        flags = asking_for(budget or own + kept) if fits else asking_for(own + kept)
-        flags = f" {flags}" * (not fits or "--optimise" in flags)
+    limit = limits.sram_limit(device)
+    for kept, saved in residencies(plan, None if limit is None else limit - own):
+        needed = own + kept
+        fits = limit is None or needed <= limit
+        flags = f" --sram {needed}" * (not fits) + " --optimise performance" * (
+            goal != "performance"
+        )
         if saved >= WORTHWHILE * total_cycles(plan) and needed <= (
             device.sram_size_bytes or needed
         ):

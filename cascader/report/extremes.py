@@ -9,7 +9,7 @@ from cascader.report.wording import share, size
 _MUCH_SLOWER, _MUCH_MORE_FLASH, _MUCH_MORE_SRAM = 2.0, 1.25, 1.5
 
 
-def extremes(plan: Plan, asking_for: Callable[[int], str]) -> Iterator[str]:
+def extremes(plan: Plan, asking_for: Callable[[FrontierPoint], str]) -> Iterator[str]:
     own = plan.point
     if own == plan.frontier[0]:
         yield from _too_small(plan, asking_for)
@@ -17,7 +17,7 @@ def extremes(plan: Plan, asking_for: Callable[[int], str]) -> Iterator[str]:
         yield from _too_large(plan)
 
 
-def _too_small(plan: Plan, asking_for: Callable[[int], str]) -> Iterator[str]:
+def _too_small(plan: Plan, asking_for: Callable[[FrontierPoint], str]) -> Iterator[str]:
     own = plan.point
 
     def slower(other: FrontierPoint) -> float:
@@ -34,8 +34,9 @@ def _too_small(plan: Plan, asking_for: Callable[[int], str]) -> Iterator[str]:
     if other := next(filter(costs, plan.frontier[1:]), None):
         fastest = slower(plan.frontier[-1])
         yield (
-            f"The smallest plan is an extreme: against {asking_for(other.sram_bytes)} it saves"
-            f" {size(other.sram_bytes - own.sram_bytes)} of SRAM for {' and '.join(costs(other))}."
+            f"The smallest plan is an extreme: against {asking_for(other)} it saves"
+            f" {size(other.total_sram_bytes - own.total_sram_bytes)} of SRAM"
+            f" for {' and '.join(costs(other))}."
             + f" It takes {fastest:.0f} times as long as the fastest."
             * (fastest > 2 * slower(other))
             + " --optimise balanced avoids both extremes."
@@ -48,12 +49,16 @@ def _too_large(plan: Plan) -> Iterator[str]:
         more_cycles = _time(other) - total
         as_compact = (other.flash_bytes or 0) <= own.flash_bytes * (1 + BALANCED_MARGIN)
         as_good = as_compact and more_cycles <= total * BALANCED_MARGIN
-        if as_good and more_cycles > 0 and own.sram_bytes >= other.sram_bytes * _MUCH_MORE_SRAM:
+        if (
+            as_good
+            and more_cycles > 0
+            and own.total_sram_bytes >= other.total_sram_bytes * _MUCH_MORE_SRAM
+        ):
             yield (
                 "The fastest plan is an extreme: it spends"
-                f" {size(own.sram_bytes - other.sram_bytes)} of SRAM on"
+                f" {size(own.total_sram_bytes - other.total_sram_bytes)} of SRAM on"
                 f" {share(more_cycles, total)} of the time. --optimise balanced takes"
-                f" {size(other.sram_bytes)}."
+                f" {size(other.total_sram_bytes)}."
             )
             return
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
+from cascader.commands.choosing import plan_at
 from cascader.commands.planning import Planner
 from cascader.names import printable, shorten
 from cascader.program.plan_file import PartEntry, Plan
@@ -24,7 +25,7 @@ from cascader.report.occupancy import lifetimes
 from cascader.report.overview import Overview, overview_of, tensor_names
 from cascader.report.request import Request
 from cascader.report.templating import fill
-from cascader.report.verdict import latency_seconds
+from cascader.report.verdict import in_all, latency_seconds
 from cascader.report.what_if import search_for_advice
 from cascader.report.wording import dims, duration, id_ranges, size
 from cascader.version import __version__
@@ -60,10 +61,10 @@ class _Words(dict[str, int]):
 
 def render_html(planner: Planner, plan: Plan, request: Request = _AS_IS) -> str:
     """The page, which opens at `plan`, the answer to `request`."""
-    others = ((planner.choose(point.sram_bytes), point.sram_bytes) for point in planner.frontier)
-    by_point = {each.point: (each, request.just_for(each, budget)) for each, budget in others}
+    others = (plan_at(planner, request.limits, point) for point in planner.paying_points)
+    by_point = {each.point: (each, request.just_for(each)) for each in others}
     by_point[plan.point] = plan, request
-    points = sorted(by_point, key=lambda point: (point.sram_bytes, -point.cycles))
+    points = sorted(by_point, key=lambda point: (point.total_sram_bytes, -point.cycles))
     words, graphs, plans = _Words(), [], []
     for each, asked in map(by_point.__getitem__, points):
         searched = search_for_advice(planner, each, request)
@@ -81,13 +82,14 @@ def render_html(planner: Planner, plan: Plan, request: Request = _AS_IS) -> str:
         "boundColours": _BOUND_COLOURS,
         "clockHz": plan.device.clock_hz,
     }
-    budget = request.limits.sram_budget(plan.device)
+    budget = request.limits.sram_limit(plan.device)
+    dots = [in_all(point) for point in points]
     return fill(
         "page.html",
         model=printable(plan.model.name),
         device=printable(plan.device.board or plan.device.name),
         frontiers={  # their template escapes them
-            name: Markup(render_frontier_svg(points, plan.device, width=width, budget_bytes=budget))
+            name: Markup(render_frontier_svg(dots, plan.device, width=width, budget_bytes=budget))
             for name, width in _FRONTIER_WIDTHS.items()
         },
         version=__version__,
@@ -143,7 +145,7 @@ class _Tabulator:
         summary, verdict = plan.summary, overview.verdict
         lanes = step_activity(plan, self._timeline)
         return {
-            "label": f"{size(summary.sram_bytes)} · {duration(latency_seconds(plan))}",
+            "label": f"{size(summary.total_sram_bytes)} · {duration(latency_seconds(plan))}",
             "sramBytes": summary.sram_bytes,
             "cycles": max(1, int(self._timeline.end.max(initial=0))),
             "tone": verdict.tone,

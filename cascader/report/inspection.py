@@ -18,7 +18,7 @@ _LARGEST = 8
 def render_inspection(name: str, found: Inspection, columns: int, *, verbose: bool) -> Group:
     device, summary = found.device, found.summary
     headline = (
-        f"{name} on {device.board or device.name}: {size(summary.sram_bytes)} SRAM,"
+        f"{name} on {device.board or device.name}: {size(summary.total_sram_bytes)} SRAM,"
         f" {duration(device.seconds(summary.cycles))}{' on the NPU' * bool(found.cpu_operators)}"
     )
     bounds = [
@@ -46,10 +46,13 @@ def _totals(found: Inspection) -> list[tuple[str, str, str, str]]:
         return f"the buses carry {size(sram_beats * word)} on Sram{outside}"
 
     constants, home = ("Constants", "in SRAM too; ") if device.constants_in_sram else ("Flash", "")
+    planned = summary.dram_bytes if device.dedicated_sram else summary.sram_bytes
+    where = " in DRAM" * device.dedicated_sram
     rows = [
-        ("SRAM", summary.sram_bytes, "bytes", "the NPU's own" * device.dedicated_sram),
+        ("SRAM", summary.total_sram_bytes, "bytes", "the NPU's own" * device.dedicated_sram),
+        ("Arena", summary.arena_bytes, "bytes", f"to allocate{where}; the plan has {planned:,}"),
         (constants, summary.flash_bytes, "bytes", f"{home}commands {size(summary.command_bytes)}"),
-        ("DRAM", summary.dram_bytes, "bytes", "the arena"),
+        ("File", summary.stored_bytes or 0, "bytes", "as the firmware stores it"),
         ("I/O", summary.io_bytes, "bytes", "tensors that the file leaves the runtime to place"),
         ("NPU", summary.cycles, "cycles", f"MACs {busy} busy"),
         ("Read", summary.read_bytes, "bytes", carried(beats.sram_read, beats.external_read)),

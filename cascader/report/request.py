@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cascader.device.config import DeviceChoice
 from cascader.files import StrPath
+from cascader.judgement import judge, needed_sram_bytes
 from cascader.limits import Limits
 from cascader.option_forms import command_words
 from cascader.options import Goal, Objective
@@ -19,13 +20,14 @@ class Request(NamedTuple):
     goal: Goal = "performance"
     thorough: bool = False  # search for all the advice
 
-    def just_for(self, plan: Plan, budget_bytes: int) -> "Request":
-        """One whose answer is `plan`, the fastest in that budget, whatever other limits say."""
+    def just_for(self, plan: Plan) -> "Request":
+        """One whose answer is `plan`, the fastest in its SRAM, whatever other limits say."""
         device, summary = plan.device, plan.summary
+        is_over = "flash" in judge(plan, Limits()).causes
         limits = Limits(
-            sram_bytes=budget_bytes + self.limits.reserved_sram_bytes(device),
+            sram_bytes=needed_sram_bytes(self.limits, device, summary),
             reserve_bytes=self.limits.reserve_bytes,
-            flash_bytes=summary.flash_bytes if Limits().flash_miss(device, summary) else None,
+            flash_bytes=(summary.stored_bytes or summary.flash_bytes) if is_over else None,
         )
         return self._replace(limits=limits, goal="performance")
 

@@ -26,38 +26,44 @@ def sweep_tables(rows: Sequence[Row]) -> Group:
         planned = [_cells(row) for row in own if row.status is not Status.ERROR]
         headers = ("Device", ">Budget", ">SRAM", ">Flash", ">Latency", "~Result")
         content: list[RenderableType] = [table(headers, planned)] if planned else []
-        content += _unproven(own)
+        content += _remarks(own)
         sections.append(section(model, *content, *_errors(own, name_devices=bool(planned))))
     return Group(*sections)
 
 
 def _cells(row: Row) -> list[Cell]:
-    sizes = (row.sram_limit_bytes, row.sram_bytes, row.flash_bytes)
+    sizes = (row.sram_limit_bytes, row.total_sram_bytes, row.flash_bytes)
     result = Text(row.status, "green" if row.status is Status.OK else "yellow")
     return [
-        row.device,
+        f"{row.board} ({row.device})" if row.board else row.device,
         *("none" if each is None else size(each) for each in sizes),
         duration(row.latency_seconds or 0),
         Text("ok, smallest", "bold green") if row.smallest else result,
     ]
 
 
-def _unproven(rows: Sequence[Row]) -> list[Text]:
-    """That note is the last in a row's message."""
-    planned = (row for row in rows if row.status is not Status.ERROR)
-    notes = ("".join(row.message.partition("--allow-unproven")[1:]) for row in planned)
-    return [prose(note, "yellow") for note in dict.fromkeys(notes) if note]
+def _remarks(rows: Sequence[Row]) -> list[Text]:
+    obstacles = (row.message for row in rows if row.status is Status.WILL_NOT_RUN)
+    notes = dict.fromkeys([*obstacles, *(row.warnings for row in rows)])
+    return [prose(note, "yellow") for note in notes if note]
 
 
 def _errors(rows: Sequence[Row], name_devices: bool) -> list[Text]:
     failed = (row for row in rows if row.status is Status.ERROR)
-    errors = dict.fromkeys(f"Error{f' on {r.device}' * name_devices}: {r.message}" for r in failed)
+    errors = dict.fromkeys(
+        f"Error{f' on {r.board or r.device}' * name_devices}: {r.message}" for r in failed
+    )
     return [prose(line, "red") for error in errors for line in error.split("\n")]
 
 
 def sweep_json(rows: Sequence[Row]) -> bytes:
     readable = [
-        msgspec.structs.replace(r, model=_encodable(r.model), message=_encodable(r.message))
+        msgspec.structs.replace(
+            r,
+            model=_encodable(r.model),
+            message=_encodable(r.message),
+            warnings=_encodable(r.warnings),
+        )
         for r in rows
     ]
     return msgspec.json.format(msgspec.json.encode(readable)) + b"\n"

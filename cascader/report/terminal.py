@@ -14,7 +14,7 @@ from cascader.report.occupancy import lifetimes, live_bytes
 from cascader.report.overview import overview_of
 from cascader.report.request import Request
 from cascader.report.tables import INDENT, bullets, section, table
-from cascader.report.verdict import render_verdict
+from cascader.report.verdict import in_all, render_verdict
 
 _CHART_ROWS = 7
 _LEAST_CHART_COLUMNS, _MOST_CHART_COLUMNS = 50, 120
@@ -47,9 +47,9 @@ def render_report(
 
 
 def _frontier(plan: Plan, columns: int, verbose: bool) -> Group:
-    chosen = plan.point
+    chosen = in_all(plan.point)
     points = sorted(
-        {point.sram_bytes: point for point in (*plan.frontier, chosen)}.values(),
+        {point.sram_bytes: point for point in (*map(in_all, plan.frontier), chosen)}.values(),
         key=lambda point: point.sram_bytes,
     )
     if len(points) == 1:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 from rich.console import Group
 
-from cascader.integers import round_up
+from cascader.judgement import judge, needed_sram_bytes
 from cascader.limits import Limits
-from cascader.program.plan_file import Plan
+from cascader.program.plan_file import FrontierPoint, Plan
 from cascader.report.premises import describe_device, describe_margin
 from cascader.report.tables import indented, prose, table
 from cascader.report.wording import counted, duration, share, size
@@ -23,16 +23,19 @@ _ARENA_PARTS = (
     "variables",
     "interpreter",
 )
-_USUAL_RECORD_BYTES = 2048
-_RESERVE_STEP_BYTES = 256  # another plan may need a little more beside it
 
 
 def latency_seconds(plan: Plan) -> float:
     return plan.device.seconds(plan.summary.cycles + plan.summary.cpu_cycles)
 
 
+def in_all(point: FrontierPoint) -> FrontierPoint:
+    """Charts show the SRAM that `--sram` limits."""
+    return replace(point, sram_bytes=max(point.sram_bytes, point.total_sram_bytes))
+
+
 class Verdict(NamedTuple):
-    tone: Literal["fits", "doubtful", "missed"]
+    tone: Literal["fits", "missed"]
     warnings: list[str]  # which come before all else
     headline: str
     figures: list[tuple[str, str, str, str]]  # what, how much, its unit, and a comment
@@ -40,8 +43,8 @@ class Verdict(NamedTuple):
     remarks: list[str]
 
 
-def verdict(plan: Plan, limits: Limits, file_bytes: int | None = None) -> Group:
-    return render_verdict(verdict_on(plan, limits, file_bytes))
+def verdict(plan: Plan, limits: Limits) -> Group:
+    return render_verdict(verdict_on(plan, limits))
 
 
 def render_verdict(found: Verdict) -> Group:
@@ -54,29 +57,27 @@ def render_verdict(found: Verdict) -> Group:
     )
 
 
-def verdict_on(plan: Plan, limits: Limits, file_bytes: int | None = None) -> Verdict:
-    """`file_bytes` is the size of the compiled file, once there is one."""
-    device, summary = plan.device, plan.summary
-    flash_bytes = file_bytes or summary.flash_bytes
-    limit, used = limits.sram_limit(device), _sram_use(plan, flash_bytes)
-    misses = limits.missed(device, summary)  # by a plan that was picked from the frontier by hand
-    fits = limit is not None and used.least_bytes <= limit and not misses
-    outcome = "misses its limits on" if misses else "fits" if fits else "on"
-    shown_bytes = used.all_bytes if device.constants_in_sram else summary.sram_bytes
+def verdict_on(plan: Plan, limits: Limits) -> Verdict:
+    """A plan that was picked from the frontier by hand may miss its limits."""
+    device, summary, judged = plan.device, plan.summary, judge(plan, limits)
+    limit = limits.sram_limit(device) if judged.fits else None
+    outcome = "misses its limits on" if judged.misses else "on" if limit is None else "fits"
     at_least = "over " * bool(summary.untimed_operators)
     headline = (
         f"{plan.model.name} {outcome} {device.board or device.name}:"
-        f" {size(shown_bytes)}{f' of {size(limit)}' if fits and limit else ''} SRAM,"
+        f" {size(summary.total_sram_bytes)}{f' of {size(limit)}' if limit else ''} SRAM,"
         f" {at_least}{duration(latency_seconds(plan))}"
     )
-    of_plan = f"{summary.sram_bytes:,}", "bytes", _about_sram(plan, limits)
-    of_constants = f"{flash_bytes:,}", "bytes", _about_flash(plan, limits, file_bytes)
-    arena = "Arena", f"{summary.arena_bytes:,}", "bytes", _about_arena(plan)
-    if device.constants_in_sram:
-        total = f"{used.all_bytes:,}", "bytes", "the arena and the constants: no flash is used"
-        rows = [("SRAM", *total), arena, ("Plan", *of_plan), ("Constants", *of_constants)]
-    else:
-        rows = [("SRAM", *of_plan), arena, ("Flash", *of_constants)]
+    sizes = [
+        ("SRAM", summary.total_sram_bytes, _about_sram(plan, limits)),
+        ("Arena", summary.arena_bytes, _about_arena(plan)),
+        (
+            "Constants" if device.constants_in_sram else "Flash",
+            summary.stored_bytes or summary.flash_bytes,
+            _about_flash(plan, limits),
+        ),
+    ]
+    rows = [(what, f"{count:,}", "bytes", comment) for what, count, comment in sizes]
     rows.append(("NPU", f"{summary.cycles:,}", "cycles", _about_npu(plan)))
     if summary.cpu_cycles:
         rows.append(("CPU", f"{summary.cpu_cycles:,}", "cycles", _about_cpu(plan)))
@@ -85,43 +86,12 @@ def verdict_on(plan: Plan, limits: Limits, file_bytes: int | None = None) -> Ver
         allowed = f"{taken} of the {duration(limits.latency_seconds)} allowed"
         rows.append(("Time", f"{latency_seconds(plan) * 1e3:,.3f}", "ms", allowed))
     return Verdict(
-        "missed" if misses else "fits" if fits or limit is None else "doubtful",
+        "fits" if judged.fits else "missed",
         [note for note in plan.model.notes if note.startswith(_ABOVE_ALL)],
         headline,
         rows,
-        misses or list(_excess(plan, limit, used)),
+        judged.sentences,
         list(_whole_memories(plan, limits)),
-    )
-
-
-class _SramUse(NamedTuple):
-    all_bytes: int
-    least_bytes: int  # less what any model's runtime takes, and inputs and outputs held apart
-
-
-def _sram_use(plan: Plan, flash_bytes: int) -> _SramUse:
-    summary, constants = plan.summary, flash_bytes * plan.device.constants_in_sram
-    if plan.device.dedicated_sram:
-        return _SramUse(summary.sram_bytes + constants, summary.sram_bytes + constants)
-    everything = max(summary.arena_bytes, summary.sram_bytes) + constants
-    parts = plan.runtime.arena if plan.runtime else None
-    excused = min(parts.record_bytes, _USUAL_RECORD_BYTES) + parts.io_bytes if parts else 0
-    return _SramUse(everything, everything - excused)
-
-
-def _excess(plan: Plan, limit: int | None, used: _SramUse) -> Iterator[str]:
-    """The limit binds the plan, as Vela's does. SRAM may have to hold more."""
-    if limit is None or used.all_bytes <= limit:
-        return
-    beside = used.all_bytes - plan.summary.sram_bytes
-    remedy = (
-        f"To keep it all within, add --reserve {round_up(beside, _RESERVE_STEP_BYTES)}."
-        if round_up(beside, _RESERVE_STEP_BYTES) + plan.frontier[0].sram_bytes <= limit
-        else f"Even the smallest plan needs about {plan.frontier[0].sram_bytes + beside:,} in all."
-    )
-    yield (
-        f"The plan is within the {limit:,} bytes of SRAM, but with the {beside:,} beside it they"
-        f" are exceeded by {used.all_bytes - limit:,}. {remedy}"
     )
 
 
@@ -143,23 +113,26 @@ def _spare(size_bytes: int) -> str:
 
 
 def _about_sram(plan: Plan, limits: Limits) -> str:
-    budget, reserved = limits.sram_budget(plan.device), limits.reserved_sram_bytes(plan.device)
-    facts = [] if budget is None else [_spare(budget - plan.summary.sram_bytes)]
-    facts += [f"{reserved:,} more reserved"] if reserved else []
-    least = plan.frontier[0].sram_bytes
-    smallest = "the smallest plan" if least >= plan.summary.sram_bytes else f"smallest {least:,}"
-    facts += [f"{smallest} (lower bound {plan.lower_bound.sram_bytes:,})"]
-    return "; ".join(facts)
+    device, own, least = plan.device, plan.summary, plan.frontier[0]
+    limit, needed = limits.sram_limit(device), needed_sram_bytes(limits, device, own)
+    facts = ["the arena and the constants"] * device.constants_in_sram
+    facts += [] if limit is None else [_spare(limit - needed)]
+    facts += [f"{needed - own.total_sram_bytes:,} more reserved"] * (needed > own.total_sram_bytes)
+    least_bytes = needed_sram_bytes(Limits(), device, least)
+    smallest = (
+        "the smallest plan" if least.sram_bytes >= own.sram_bytes else f"smallest {least_bytes:,}"
+    )
+    return "; ".join([*facts, f"{smallest} (lower bound {plan.lower_bound.sram_bytes:,})"])
 
 
-def _about_flash(plan: Plan, limits: Limits, file_bytes: int | None) -> str:
+def _about_flash(plan: Plan, limits: Limits) -> str:
     summary = plan.summary
     facts = f"weights {size(summary.encoded_weight_bytes)}, commands {size(summary.command_bytes)}"
-    facts = f"the whole file: {facts}" if file_bytes else facts
+    facts = f"the whole file: {facts}" if summary.stored_bytes else facts
     if (limit := limits.flash_limit(plan.device)) is None:
         return facts
-    spare = limit - (file_bytes or summary.flash_bytes)
-    return f"{_spare(spare)}{'' if file_bytes or spare < 0 else ', less what a file adds'}; {facts}"
+    spare = limit - (summary.stored_bytes or summary.flash_bytes)
+    return f"{'about ' * (summary.stored_bytes is None and spare >= 0)}{_spare(spare)}; {facts}"
 
 
 def _about_arena(plan: Plan) -> str:
@@ -235,7 +208,6 @@ def _restrictions(plan: Plan) -> list[str]:
         f"--without {','.join(search.without)}": search.without,
         "--keep-inputs": search.keep_inputs,
         f"--ignore-ops {','.join(read.ignore_ops)}": read.ignore_ops,
-        "--exact-only": read.exact_only,
     }
     given = " ".join(flag for flag, is_given in flags.items() if is_given)
     return [f"The search was restricted by {given}."] if given else []

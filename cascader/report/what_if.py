@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from cascader.commands.planning import Planner
 from cascader.errors import CascaderError, LimitError
 from cascader.files import StrPath
+from cascader.judgement import judge
 from cascader.limits import Limits
 from cascader.names import shorten
 from cascader.options import ReadOptions, SearchOptions
@@ -57,17 +58,17 @@ def _search(model: StrPath, planner: Planner, thorough: bool) -> Iterator[Advice
     own = _smallest(planner)
     for flag, remedy, read, search in (*_changes(own, thorough), *_streams(own)):
         try:
-            other = _smallest(Planner(model, own.device, read, search, smallest_only=True))
+            other = _smallest_with(model, planner, read, search)
         except CascaderError:
             continue
-        freed = own.summary.sram_bytes - other.summary.sram_bytes
-        saved = total_cycles(own) - total_cycles(other)
-        gain = max(freed / max(1, own.summary.sram_bytes), saved / total_cycles(own))
+        before, after = own.summary.total_sram_bytes, other.summary.total_sram_bytes
+        freed, saved = before - after, total_cycles(own) - total_cycles(other)
+        gain = max(freed / max(1, before), saved / total_cycles(own))
         if freed >= 0 and gain >= WORTHWHILE:
             yield Advice(
                 gain,
-                f"{remedy} the smallest plan takes {size(other.summary.sram_bytes)},"
-                f" {share(freed, own.summary.sram_bytes)} less, and is {time_of(own, abs(saved))}"
+                f"{remedy} the smallest plan takes {size(after)},"
+                f" {share(freed, before)} less, and is {time_of(own, abs(saved))}"
                 f" {'faster' if saved >= 0 else 'slower'}.",
                 flag=flag,
             )
@@ -80,12 +81,13 @@ def advising(model: object, planner: Planner, limits: Limits) -> Iterator[None]:
         yield
     except LimitError as error:
         own = _smallest(planner)
-        if not limits.sram_miss(own.device, own.summary) or not isinstance(model, str | PathLike):
+        if "sram" not in judge(own, limits).causes or not isinstance(model, str | PathLike):
             raise
-        raise LimitError("\n".join([str(error), *_remedies(model, own, limits)])) from None
+        raise LimitError("\n".join([str(error), *_remedies(model, planner, limits)])) from None
 
 
-def _remedies(model: StrPath, own: Plan, limits: Limits) -> Iterator[str]:
+def _remedies(model: StrPath, planner: Planner, limits: Limits) -> Iterator[str]:
+    own = _smallest(planner)
     fitting, helping = [], []
     for _, remedy, read, search in (
         *_unrestricted(own),
@@ -93,17 +95,19 @@ def _remedies(model: StrPath, own: Plan, limits: Limits) -> Iterator[str]:
         *_streams(own),
     ):
         with suppress(CascaderError):
-            other = _smallest(Planner(model, own.device, read, search, smallest_only=True)).summary
-            sentence = f"{remedy} the smallest plan takes {other.sram_bytes:,} bytes"
-            sentence += f" beside their {other.io_bytes:,}" * (
-                other.io_bytes > own.summary.io_bytes
-            )
-            if not limits.sram_miss(own.device, other):
+            changed = _smallest_with(model, planner, read, search)
+            other = changed.summary
+            sentence = f"{remedy} the smallest plan takes {other.total_sram_bytes:,} bytes"
+            if other.io_bytes > own.summary.io_bytes and not changed.runtime:
+                sentence += f" beside their {other.io_bytes:,}"
+            if "sram" not in judge(changed, limits).causes:
                 fitting.append(f"{sentence}, and fits.")
-            elif other.sram_bytes < (1 - WORTHWHILE) * own.summary.sram_bytes:
+            elif other.total_sram_bytes < (1 - WORTHWHILE) * own.summary.total_sram_bytes:
                 helping.append(f"{sentence}, which is still too much.")
     yield from fitting or helping
-    if not fitting and own.device.arena_bus.name != own.device.constant_bus.name == "Dram":
+    if not fitting and own.device.constants_in_sram:
+        yield "With --memory-mode Shared_Sram, the constants stay in flash."
+    elif not fitting and own.device.arena_bus.name != own.device.constant_bus.name == "Dram":
         yield "With --memory-mode Dedicated_Sram, what does not fit goes to DRAM."
     elif not fitting and own.cascades:
         first = max(own.cascades, key=lambda cascade: cascade.sram_bytes).parts[0]
@@ -113,7 +117,18 @@ def _remedies(model: StrPath, own: Plan, limits: Limits) -> Iterator[str]:
 
 def _smallest(planner: Planner) -> Plan:
     """Whatever the device's own budget."""
-    return planner.choose(planner.frontier[0].sram_bytes)
+    return planner.plan_at(planner.paying_points[0])
+
+
+def _smallest_with(
+    model: StrPath, planner: Planner, read: ReadOptions, search: SearchOptions
+) -> Plan:
+    container = "c" if search.flags_for_c else planner.container
+    # Where commands lie in SRAM, the least of it in all may be at any point of the frontier.
+    is_first = not planner.device.constants_in_sram
+    return _smallest(
+        Planner(model, planner.device, read, search, container=container, smallest_only=is_first)
+    )
 
 
 def _unrestricted(plan: Plan) -> Iterator[tuple[str, str, ReadOptions, SearchOptions]]:

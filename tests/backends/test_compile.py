@@ -194,7 +194,7 @@ def test_another_input_shape_is_compiled_in(tmp_path):
     path = model.save(
         tmp_path / "open.tflite", model.on_cpu(model.conv(model.input((1, 8, 8, 3)), 8))
     )
-    result = compile_plan(path, planned(path, input_shapes=(("", (1, 12, 10, 3)),)))
+    result = compile_plan(path, planned(path, input_shape=(("", (1, 12, 10, 3)),)))
     compiled = parse_compiled(result.data, "compiled")
     assert compiled.tensors[compiled.outputs[0]].shape == (1, 12, 10, 8)
     assert result.verification.bit_exact

@@ -10,14 +10,22 @@ from cascader import LimitError
 from cascader.commands.choosing import choose_within
 from cascader.commands.planning import Planner
 from cascader.device.config import as_device
+from cascader.judgement import judge
 from cascader.limits import Limits
 from tests.support.commands import plan_of, run, words
 from tests.support.tflite_models import ModelBuilder
 
 U55 = as_device("ethos-u55-256")  # 500 MHz
 USAGE = SimpleNamespace(
-    sram_bytes=1000, flash_bytes=2000, cycles=400_000, cpu_cycles=100_000, untimed_operators=()
+    sram_bytes=1000,
+    total_sram_bytes=1050,
+    flash_bytes=1900,
+    stored_bytes=2000,
+    cycles=400_000,
+    cpu_cycles=100_000,
+    untimed_operators=(),
 )
+SUBJECT = SimpleNamespace(device=U55, summary=USAGE, obstacles=(), warnings=())
 
 
 @pytest.fixture(scope="module")
@@ -27,24 +35,25 @@ def planner(chain):
 
 def test_a_limit_that_is_exactly_met_is_met():
     limits = Limits(sram_bytes=1100, reserve_bytes=100, flash_bytes=2000, latency_seconds=0.001)
-    assert limits.missed(U55, USAGE) == []
+    assert judge(SUBJECT, limits).fits
 
 
 @pytest.mark.parametrize(
     ("limits", "flag"),
     [
         (Limits(sram_bytes=1099, reserve_bytes=100), "--sram"),
+        (Limits(sram_bytes=1049), "--sram"),
         (Limits(flash_bytes=1999), "--max-flash"),
         (Limits(latency_seconds=0.0009), "--max-latency"),  # the NPU alone takes 0.8 ms
     ],
 )
 def test_the_limit_that_is_missed_is_named(limits, flag):
-    (miss,) = limits.missed(U55, USAGE)
+    (miss,) = judge(SUBJECT, limits).sentences
     assert miss.startswith(flag)
 
 
 def test_the_reserve_takes_nothing_from_dedicated_sram():
-    assert Limits(reserve_bytes=100).sram_budget(as_device("ethos-u65-256")) == 384 * 1024
+    assert Limits(reserve_bytes=100).reserved_sram_bytes(as_device("ethos-u65-256")) == 0
 
 
 def test_too_small_a_budget_names_the_least_and_the_tensors_at_the_peak(tmp_path):
@@ -55,16 +64,16 @@ def test_too_small_a_budget_names_the_least_and_the_tensors_at_the_peak(tmp_path
     assert re.search("65,536 .*camera", message)
     assert not plan_file.exists()
     least = int(re.search(r"--sram (\d+)", message)[1])
-    assert plan_of(path, "--sram", least)["summary"]["sram_bytes"] == least >= 64 * 64 * 16
+    assert plan_of(path, "--sram", least)["summary"]["total_sram_bytes"] == least >= 64 * 64 * 16
     run("plan", path, "--arena-cache-size", least - 1, status=3)
 
 
 def test_the_reserve_comes_out_of_the_budget(chain, planner):
     least = planner.frontier[0].sram_bytes
-    plan = plan_of(chain, "--sram", least + 1024, "--reserve", "1K")
+    plan = plan_of(chain, "--sram", least + 4096, "--reserve", "4K")
     assert plan["summary"]["sram_bytes"] == least
-    refusal = run("plan", chain, "--sram", least + 1023, "--reserve", "1K", status=3)
-    assert f"is {least + 1024}." in refusal.stderr
+    refusal = run("plan", chain, "--sram", least + 4095, "--reserve", "4K", status=3)
+    assert f"--sram {least + 4096}." in refusal.stderr
 
 
 def test_a_reserve_beyond_the_budget_is_refused(planner):
@@ -74,16 +83,19 @@ def test_a_reserve_beyond_the_budget_is_refused(planner):
 
 @pytest.mark.parametrize("goal", ["size", "performance"])
 def test_the_choice_is_as_good_as_any_point_that_meets_every_limit(planner, goal):
-    points = [planner.choose(point.sram_bytes).summary for point in planner.frontier]
+    plans = (planner.for_flash_limit(planner.plan_at(point), 0) for point in planner.frontier)
+    points = [plan.summary for plan in plans]
     assert len(points) >= 3
     cost = {"size": lambda p: p.sram_bytes, "performance": lambda p: p.cycles}[goal]
-    for most_flash in (point.flash_bytes for point in points[::2]):
+    for most_flash in (point.stored_bytes for point in points[::2]):
         for most_cycles in (point.cycles for point in points):
             limits = Limits(flash_bytes=most_flash, latency_seconds=most_cycles / 500e6)
-            allowed = [p for p in points if p.flash_bytes <= most_flash and p.cycles <= most_cycles]
+            allowed = [
+                p for p in points if p.stored_bytes <= most_flash and p.cycles <= most_cycles
+            ]
             if allowed:
                 chosen = choose_within(planner, limits, goal).summary
-                assert chosen.flash_bytes <= most_flash and chosen.cycles <= most_cycles
+                assert chosen.stored_bytes <= most_flash and chosen.cycles <= most_cycles
                 assert cost(chosen) <= min(map(cost, allowed))
     with pytest.raises(LimitError):
         choose_within(planner, Limits(latency_seconds=(points[-1].cycles - 1) / 500e6), goal)
@@ -92,10 +104,10 @@ def test_the_choice_is_as_good_as_any_point_that_meets_every_limit(planner, goal
 def test_a_refusal_names_the_sram_that_would_meet_the_latency(chain, planner):
     smallest, fastest = planner.frontier[0], planner.frontier[-1]
     latency = f"{(fastest.cycles + 0.5) / 500}us"
-    flags = ("--sram", smallest.sram_bytes, "--max-latency", latency)
+    flags = ("--sram", smallest.total_sram_bytes, "--max-latency", latency)
     message = run("plan", chain, *flags, status=3).stderr
     assert "--max-latency is missed" in message
-    assert f"--sram {fastest.sram_bytes} " in message
+    assert f"--sram {fastest.total_sram_bytes} " in message
 
 
 def test_a_baseline_shows_what_changed(chain, tmp_path):

@@ -1,0 +1,103 @@
+"""Refuses what cannot be compiled, and says why."""
+
+from cascader.containers.formats import CONTAINERS, Container
+from cascader.errors import InputError
+from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.part import CpuPart, EthosuPart, Part
+from cascader.operators.rows import ROW_OPS
+from cascader.options import ReadOptions, SearchOptions
+from cascader.program.plan_file import Plan
+from cascader.program.steps import CpuStep
+
+
+def check_plan(plan: Plan, graph: CascaderGraph, container: str, *, has_cpu: bool) -> None:
+    """`has_cpu` says that the model's format has operators that a runtime's kernels can run."""
+    check_container(container, plan.search)
+    check_compilable(plan.model.options)
+    _check_whole(graph, plan)
+    _check_exact(graph, has_cpu=has_cpu, exact_only=plan.model.options.exact_only)
+    if not CONTAINERS[container].has_cpu_kernels:
+        _check_all_on_npu(graph, CONTAINERS[container])
+
+
+def check_container(container: str, search: SearchOptions) -> None:
+    """Refuse options that the container's runtime cannot honour."""
+    if container != "c" and (flags := " and ".join(search.flags_for_c)):
+        raise InputError(
+            f"No interpreter can honour {flags}, so {CONTAINERS[container].title} cannot be "
+            "written. Compile to C, with -o net.c."
+        )
+    if container == "c" and search.separate_io_regions:
+        raise InputError(
+            "Generated C finds its inputs and outputs in the arena, so --separate-io-regions "
+            "cannot apply. Leave it out."
+        )
+
+
+def check_compilable(options: ReadOptions) -> None:
+    """Refuse what no plan could change."""
+    if options.assume_int8:
+        raise InputError(
+            "--assume-int8 only estimates a float model. Quantise the model, then compile it."
+        )
+
+
+def _check_whole(graph: CascaderGraph, plan: Plan) -> None:
+    for step in plan.steps:
+        if isinstance(step, CpuStep) and step.pieces and step.op not in ROW_OPS:
+            assert step.part is not None
+            part = graph.part_order[step.part]
+            raise InputError(
+                f"Part {part.name} ({part.op}) runs on the CPU in stripes, which cannot be "
+                "compiled: the runtime calls a CPU kernel once, on whole tensors. Take its "
+                "propagators away, or pass --no-cascade."
+            )
+
+
+def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> None:
+    """Refuse a graph whose compiled form would be a guess."""
+    for part in graph.part_order:
+        if fault := _fault(part, has_cpu, exact_only):
+            raise InputError(f"Part {part.name} ({part.op}) cannot be compiled: {fault}")
+    if not any(isinstance(part, EthosuPart) for part in graph.part_order):
+        reasons = (f"{p.name}: {p.reason}" for p in graph.part_order if isinstance(p, CpuPart))
+        cause = next(reasons, "it has no operator")
+        raise InputError(f"There is nothing to compile, as nothing runs on the NPU ({cause}).")
+
+
+def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:
+    on_cpu = [part for part in graph.part_order if isinstance(part, CpuPart)]
+    if not on_cpu:
+        return
+    reasons = {part.op.upper(): part.reason for part in reversed(on_cpu)}
+    conversions = (
+        (part.op == "quantize" and part.inputs[0] in graph.input_tensors)
+        or (part.op == "dequantize" and part.output_tensor in graph.output_tensors)
+        for part in on_cpu
+    )
+    remedy = (
+        "They only convert the float inputs and outputs: --integer-io drops them."
+        if all(conversions)
+        else "Compile a .tflite, whose runtime has kernels for them, or change the model."
+    )
+    raise InputError(
+        f"There is no interpreter in {container.title}, and these operators need the CPU:\n"
+        + "".join(f"  {op}: {reason}\n" for op, reason in reversed(reasons.items()))
+        + remedy
+    )
+
+
+def _fault(part: Part, has_cpu: bool, exact_only: bool) -> str | None:
+    if isinstance(part, CpuPart) and not has_cpu:
+        return f"{part.reason}. Only a .tflite model has operators to leave to the CPU."
+    if not isinstance(part, EthosuPart):
+        return None
+    if part.inexact and not has_cpu:
+        return f"{part.inexact}."
+    # What `exact_only` keeps on the NPU differs from LiteRT alone, and not from TFLite Micro.
+    if part.inexact and not exact_only:
+        return f"{part.inexact}. Compile without --plan."
+    for tensor in part.inputs:
+        if tensor.is_constant and tensor.root.values is None:
+            return f"constant {tensor.name} has no values. Give them with --constants FILE.npz."
+    return None
