@@ -5,18 +5,23 @@
 It compiles the smallest, a middle and the fastest plan of each model, and judges the steps that
 it decodes from the file. No values are computed: `benchmarks/compiled.py` does that. Without names,
 it takes the models that MODELS/manifest.json says Vela runs wholly on the NPU.
+
+Vela's two schedules are held to the same rules between steps, which shows that those are its own.
 """
 
 import argparse
 import sys
 from pathlib import Path
+from typing import get_args
 
 from msgspec.structs import replace
 
-from benchmarks.common import models_of
+from benchmarks.common import SYSTEMS, device_of, models_of
 from cascader.backends.proven import unproven_in_program
 from cascader.checker.arenas import Arenas, Fault
 from cascader.checker.hazards import Flight, Pipeline
+from cascader.checker.windows import other_inputs
+from cascader.commands.comparing import Objective, compile_with_vela
 from cascader.commands.compiling import compile_plan
 from cascader.commands.planning import Planner
 from cascader.containers.formats import parse_compiled
@@ -24,21 +29,22 @@ from cascader.device.config import as_device
 from cascader.device.memory import Memory
 from cascader.operators.npu import ELEMENT_BYTES
 from cascader.options import ReadOptions
-from cascader.program.steps import TABLE_BUFFER, TABLE_SLOT_BYTES, CpuStep, DmaStep, Span
+from cascader.program.steps import TABLE_BUFFER, TABLE_SLOT_BYTES, CpuStep, DmaStep, NpuStep, Span
 
-DEVICES = ("ethos-u55-64", "ethos-u55-256", "ethos-u65-512")
+DEVICES = ("ethos-u55-64", "ethos-u55-256", "ethos-u65-512", "u85-256")
+BETWEEN_STEPS = ("early start", "chain")  # how their combinations begin
 
 
 def accesses(arenas, step):
     if isinstance(step, DmaStep):
         return (arenas.span(step.source),), (arenas.span(step.destination),)
-    operation = step.operation
-    maps = ((step.ifm, operation.ifm_dtype), (step.ifm2, operation.ifm2_dtype))
+    maps = [(step.ifm, step.operation.ifm_dtype), *other_inputs(step).values()]
     spans = [*step.weights, *step.scales]
-    if operation.table_bytes:
-        spans.append(Span(TABLE_BUFFER, step.table_slot * TABLE_SLOT_BYTES, operation.table_bytes))
-    boxes = [arenas.box(box, ELEMENT_BYTES[dtype]) for box, dtype in maps if box]
-    written = arenas.box(step.ofm, ELEMENT_BYTES[operation.ofm_dtype])
+    for operation, slot in step.operations:
+        if operation.table_bytes:
+            spans.append(Span(TABLE_BUFFER, slot * TABLE_SLOT_BYTES, operation.table_bytes))
+    boxes = [arenas.box(box, ELEMENT_BYTES[dtype]) for box, dtype in maps]
+    written = arenas.box(step.ofm, ELEMENT_BYTES[step.ofm_dtype])
     return (*boxes, *map(arenas.span, spans)), (written,)
 
 
@@ -58,10 +64,23 @@ def first_race(npu, program):
     return None
 
 
+def faults_between_steps(npu, program):
+    found = [each for each in unproven_in_program(npu, program) if each.startswith(BETWEEN_STEPS)]
+    links = (link for step in program.steps if isinstance(step, NpuStep) for link in step.chain)
+    return found + ["ACC_FORMAT changes in a chain"] * any(k.reformats_accumulators for k in links)
+
+
+def velas_faults(path, device):
+    for objective in get_args(Objective):
+        data = compile_with_vela(path, device, objective).data
+        yield from faults_between_steps(device.npu, parse_compiled(data, "Vela's output").program)
+
+
 def faults_of(npu, data):
     program = parse_compiled(data, "the compiled model").program
     race = first_race(npu, program)
-    return len(program.steps), [*unproven_in_program(npu, program), *filter(None, [race])]
+    found = {*unproven_in_program(npu, program), *faults_between_steps(npu, program)}
+    return len(program.steps), [*sorted(found), *filter(None, [race])]
 
 
 def main():
@@ -70,9 +89,13 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--device", action="append")
     arguments = parser.parse_args()
-    files = steps = failed = 0
-    for device in map(as_device, arguments.device or DEVICES):
+    files = steps = failed = strays = 0
+    for name in arguments.device or DEVICES:
+        device = device_of(name) if name in SYSTEMS else as_device(name)
         for path in models_of(arguments.models, arguments.names):
+            for fault in velas_faults(path, device):
+                strays += 1
+                print(f"{device.name:15}{path.stem:26}Vela's file: {fault}")
             planner = Planner(path, device, ReadOptions(exact_only=True))
             points = planner.frontier
             for point in (points[0], points[len(points) // 2], points[-1]):
@@ -85,7 +108,8 @@ def main():
                     flush=True,
                 )
     print(f"{files - failed} of {files} files are inside the set and race-free ({steps:,} steps).")
-    return bool(failed)
+    print(f"Vela's files break {strays} of the rules between steps.")
+    return bool(failed or strays)
 
 
 if __name__ == "__main__":

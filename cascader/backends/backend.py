@@ -50,3 +50,15 @@ class Backend(NamedTuple):
 def backend_of(family: Family) -> Backend:
     backend: Backend = import_module(f"cascader.backends.{FAMILIES[family].folder}.backend").BACKEND
     return backend
+
+
+def regions_used(payload: Payload) -> set[int]:
+    """Its registers alone do not tell, as those of a chain number its buffers instead."""
+    used = set()
+
+    def locate(region: int, _address: int) -> tuple[int, int]:
+        used.add(region)
+        return region, 0
+
+    backend_of(payload.family).decode_steps(payload, locate)
+    return used

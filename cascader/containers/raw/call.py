@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cascader.backends.backend import backend_of
+from cascader.backends.backend import backend_of, regions_used
 from cascader.backends.footprints import whole
 from cascader.backends.linking import DriverCall, link
 from cascader.backends.payload import read_payload
@@ -113,9 +113,7 @@ def compiled_of(calls: Sequence[RawCall], description: str, data: bytes) -> Comp
 
 def _uses_fast_memory(call: RawCall) -> bool:
     """Without dedicated SRAM, Vela still gives that region a size."""
-    payload = read_payload(call.payload)
-    commands = backend_of(payload.family).commands.read(payload.commands)
-    return any(each.name.endswith("_REGION") and at == FAST_REGION for each, at, _ in commands)
+    return FAST_REGION in regions_used(read_payload(call.payload))
 
 
 class _CallReader:

@@ -6,7 +6,7 @@ last its inputs. The `OfflineMemoryAllocation` metadata places tensors in the ar
 
 import math
 
-from cascader.backends.backend import backend_of
+from cascader.backends.backend import backend_of, regions_used
 from cascader.backends.payload import read_payload
 from cascader.backends.regions import FAST_REGION, FIRST_TENSOR_REGION
 from cascader.containers.compiled import (
@@ -107,11 +107,7 @@ class _Reader:
         arena, fast = (self.graph.tensors[self.operators[index].inputs[i]] for i in (2, 3))
         if arena.name == fast.name:
             return False
-        payload = self.payloads[index]
-        commands = backend_of(payload.family).commands.read(payload.commands)
-        return arena.shape != fast.shape or any(
-            each.name.endswith("_REGION") and value == FAST_REGION for each, value, _ in commands
-        )
+        return arena.shape != fast.shape or FAST_REGION in regions_used(self.payloads[index])
 
     def _arena_offsets(self) -> list[int] | None:
         """None unless the file has one offset for each tensor, as TFLite Micro demands."""
