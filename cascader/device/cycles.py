@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from math import ceil
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from cascader.device.datapath import Demand
 from cascader.device.description import Device
 from cascader.device.job import Dataflow, Job, WeightFormat
 from cascader.device.memory import Memory
+from cascader.device.pace import Pace
 from cascader.device.pipeline import Cost, Setting, step_cost
 from cascader.device.transfers import (
     EXTERNAL_PORT,
@@ -44,7 +46,8 @@ _WORTH_A_FORMAT = 0.97  # of the cycles with standard weights, which mostly take
 class Block(NamedTuple):
     shape: Shape
     dataflow: Dataflow
-    cycles: int  # of one step
+    cycles: int  # of one step that waits for the one before
+    pace: Pace
 
 
 def best_blocks(device: Device, job: Job, shapes: Sequence[Shape]) -> list[Block]:
@@ -124,10 +127,22 @@ def _choose_for(
             waits[members] = ((cost.array > cost.mac) & (cost.array > cost.ports[EXTERNAL_PORT]))[
                 best
             ]
-        for member, block, cycles in zip(
-            members, candidates[best].tolist(), totals[best].tolist(), strict=True
-        ):
-            chosen[member] = Block(Shape(*block), dataflow, ceil(cycles))
+        paces = np.empty((len(Pace._fields), len(index)))
+        for row, values in zip(paces, cost.pace, strict=True):
+            row[:] = values
+        chosen.update(
+            zip(
+                members,
+                map(
+                    Block,
+                    map(Shape._make, candidates[best].tolist()),
+                    repeat(dataflow),
+                    np.ceil(totals[best]).astype(np.int64).tolist(),
+                    map(Pace._make, paces.T[best].tolist()),
+                ),
+                strict=True,
+            )
+        )
     return [chosen[member] for member in range(len(shapes))], waits
 
 
@@ -194,11 +209,18 @@ def dma_transfers(
 
 
 @lru_cache(maxsize=8192)
+def dma_pace(device: Device, source: Memory, destination: Memory | None, length_bytes: int) -> Pace:
+    """Of a DMA that has the buses to itself."""
+    transfers = dma_transfers(device, source, destination, length_bytes)
+    ports = SRAM_PORT, EXTERNAL_PORT
+    moving = max(*(port_cycles(transfers, p) for p in ports), *(each.cycles for each in transfers))
+    busy = (float(sum(each.bus_cycles for each in transfers if each.port == p)) for p in ports)
+    return Pace(sum(each.latency_cycles for each in transfers), ceil(float(moving)), 0, *busy)
+
+
 def dma_cycles(
     device: Device, source: Memory, destination: Memory | None, length_bytes: int
 ) -> int:
-    """The cycles of a DMA that has the buses to itself, latencies included."""
-    transfers = dma_transfers(device, source, destination, length_bytes)
-    ports = [port_cycles(transfers, port) for port in (SRAM_PORT, EXTERNAL_PORT)]
-    moving = max(*ports, *(each.cycles for each in transfers))
-    return ceil(float(moving)) + sum(each.latency_cycles for each in transfers)
+    """Latencies included."""
+    pace = dma_pace(device, source, destination, length_bytes)
+    return int(pace.head + pace.body)

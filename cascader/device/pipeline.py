@@ -18,6 +18,7 @@ from cascader.device.datapath import SUBKERNEL, Demand, datapath_of
 from cascader.device.description import Device
 from cascader.device.job import Dataflow, Job
 from cascader.device.memory import BRICK, Layout
+from cascader.device.pace import Pace
 from cascader.device.transfers import (
     EXTERNAL_PORT,
     SRAM_PORT,
@@ -65,6 +66,12 @@ class Cost(NamedTuple):
     @property
     def cycles(self) -> Amount:
         return self.head + self.body + self.tail
+
+    @property
+    def pace(self) -> Pace:
+        drain = self.last_finish + self.settle
+        units = self.multiply + drain, drain, self.finish + self.settle, self.settle
+        return Pace(self.head, self.body, self.tail, *self.ports, self.body / self.blocks, *units)
 
 
 def step_cost(setting: Setting, shape: Amount, block: Amount) -> Cost:

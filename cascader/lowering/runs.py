@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cascader.device.cycles import Block
 from cascader.device.job import Dataflow
+from cascader.device.pace import Pace
 from cascader.device.weights import SliceLayout, slice_layout
 from cascader.integers import ceil_div
 from cascader.lowering.boxes import boxes_of, channel_slices, largest_step
@@ -81,7 +82,7 @@ class Runs:
         stripe = largest_step(interleaving, index)
         if stage.task is None:
             cycles = interleaving.own_cycles(index)
-            return StageWork(stripe, Block(stripe, Dataflow(), cycles), {}, 0)
+            return StageWork(stripe, Block(stripe, Dataflow(), cycles, Pace(0, cycles)), {}, 0)
         [block] = stage.placed(interleaving.layouts, buffered).blocks([stripe])
         slices = {}
         if stage.task.filter is not None:

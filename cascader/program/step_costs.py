@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascader.device.cycles import cost_block, dma_cycles, dma_transfers
+from cascader.device.cycles import cost_block, dma_pace, dma_transfers
 from cascader.device.description import Device
 from cascader.device.job import Chain, Dataflow, Job, Operand
 from cascader.device.memory import Layout, Memory
+from cascader.device.pace import Pace
 from cascader.device.pipeline import Cost
-from cascader.device.transfers import EXTERNAL_PORT, SRAM_PORT, Transfer
+from cascader.device.transfers import Transfer
 from cascader.integers import ceil_div
 from cascader.operators.geometry import Padding, Shape
 from cascader.operators.npu import (
@@ -59,25 +60,10 @@ class Counts(NamedTuple):
     external_write_beats: int = 0
 
 
-class Stages(NamedTuple):
-    """How long before its end a kernel must have each stage, and how long before it frees it."""
-
-    takes_array: float = 0
-    frees_array: float = 0
-    takes_output: float = 0
-    frees_output: float = 0
-
-
 class StepCost(NamedTuple):
-    head: float
-    body: float
-    tail: float
-    block_cycles: float
-    sram_cycles: float  # for which it occupies that port
-    external_cycles: float
+    pace: Pace
     bound: Bound
     counts: Counts
-    stages: Stages = Stages()
 
 
 Placed = tuple[Memory, Layout, int, Shape]  # of a feature map, with its stride between pixels
@@ -158,37 +144,21 @@ def kernel_cost(device: Device, key: Signature) -> StepCost:
         chain=chain,
     )
     cost = cost_block(device, job, shape, block, dataflow, padding)
-    drain = float(cost.last_finish) + cost.settle
-    return StepCost(
-        float(cost.head),
-        float(cost.body),
-        float(cost.tail),
-        float(cost.body / cost.blocks),
-        float(cost.ports[SRAM_PORT]),
-        float(cost.ports[EXTERNAL_PORT]),
-        _bound(device, cost),
-        Counts(*_elements(key), *_beats(cost.transfers)),
-        Stages(float(cost.multiply) + drain, drain, float(cost.finish) + cost.settle, cost.settle),
-    )
+    counts = Counts(*_elements(key), *_beats(cost.transfers))
+    return StepCost(Pace._make(map(float, cost.pace)), _bound(device, cost), counts)
 
 
 @lru_cache(maxsize=1 << 13)
 def _dma_cost(device: Device, source: Memory, destination: Memory | None, length: int) -> StepCost:
     transfers = dma_transfers(device, source, destination, length)
-    cycles = dma_cycles(device, source, destination, length)
-    latency = sum(each.latency_cycles for each in transfers)
-    sram, external = (
-        float(sum(each.bus_cycles for each in transfers if each.port == port))
-        for port in (SRAM_PORT, EXTERNAL_PORT)
-    )
     counts = Counts(0, 0, 0, length, length, *_beats(transfers))
-    return StepCost(latency, cycles - latency, 0, 0, sram, external, Bound.DMA, counts)
+    return StepCost(dma_pace(device, source, destination, length), Bound.DMA, counts)
 
 
 def _cpu_cost(step: CpuStep) -> StepCost:
     read, written = step.bytes_moved
     counts = Counts(step.macs, ifm_bytes=sum(read), write_bytes=written)
-    return StepCost(0, step.cycles, 0, 0, 0, 0, Bound.MACS if step.on_npu else Bound.CPU, counts)
+    return StepCost(Pace(0, step.cycles), Bound.MACS if step.on_npu else Bound.CPU, counts)
 
 
 def _second_operand(placed: Placed, result: Shape) -> Operand:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from cascader.device.cycles import command_cost
 from cascader.device.description import Device
+from cascader.device.pace import Wake
 from cascader.device.transfers import port_of
 from cascader.integers import Ints
 from cascader.program.step_costs import Bound, Counts, StepCost, cost_steps
@@ -56,8 +57,7 @@ class _Clock:
         self.drains: dict[int, float] = {}  # by the last step before the NPU falls idle
         self.issued = 0.0
         self.held_by = Bound.COMMANDS
-        self.body_end = self.block_cycles = self.tail = 0.0  # of the latest kernel
-        self.array_free = self.output_free = 0.0
+        self.wake, self.tail = Wake(), 0.0  # of the latest kernel
         self.sram_free = self.external_free = 0.0  # when a port could finish all its work so far
         self.dma_shares = (0.0, 0.0)  # of each port's time, that the latest DMA would use
         self.fetches: dict[int, tuple[float, float, float]] = {}
@@ -99,29 +99,25 @@ class _Clock:
         return end
 
     def kernel(self, step: NpuStep, cost: StepCost) -> None:
-        head, body, tail, block_cycles, sram, external, bound, _, stages = cost
-        takes_array, frees_array, takes_output, frees_output = stages
+        pace, bound, _ = cost
+        head, body, tail, sram, external = pace[:5]
         fetch = self._issue(step)
         ends, kernels = self.ends, self.kernels
         previous_end = ends[kernels[-1]]
         self.issued = max(self.issued, ends[kernels.pop(0)])
-        # A block dependency of n lets a kernel load while n blocks before it are unwritten.
-        inputs_ready = previous_end - step.block_dependency * self.block_cycles
-        # The MAC array and the output unit each serve one kernel at a time.
-        soonest_end = max(self.array_free + takes_array, self.output_free + takes_output)
-        start = max(
-            self.issued, inputs_ready, self.body_end - head, soonest_end - head - body - tail
-        )
+        before = self.wake
+        if before.end != previous_end:  # a DMA has held it up since
+            before = before._replace(end=previous_end)
+        start = max(self.issued, *pace.start_limits(before, step.block_dependency))
         body_end = self._share_ports(start, start + head + body, sram, external)
         if ends[self.dmas[-1]] > start:
             self._delay_dmas(start, body_end, (sram + fetch[0], external + fetch[1]))
-        self.body_end, self.block_cycles, self.tail = body_end, block_cycles, tail
         self.bounds.append(self.held_by if start - previous_end > body else bound)
         self.held_by = Bound.COMMANDS
         kernels.append(len(ends))
         self.starts.append(start)
         end = max(body_end + tail, previous_end)
-        self.array_free, self.output_free = end - frees_array, end - frees_output
+        self.wake, self.tail = pace.wake(end, body_end), tail
         ends.append(end)
 
     def _delay_dmas(self, start: float, end: float, used: tuple[float, float]) -> None:
@@ -140,7 +136,7 @@ class _Clock:
             self.ends[latest] = max(self.ends[latest], backlog)
 
     def dma(self, step: DmaStep, cost: StepCost) -> None:
-        latency, moving, _, _, sram, external, bound, _, _ = cost
+        latency, moving, _, sram, external = cost.pace[:5]
         self._issue(step)
         ends, latest = self.ends, self.dmas[-1]
         self._await_dma(self.dmas.pop(0))
@@ -149,11 +145,11 @@ class _Clock:
         end = self._share_ports(first_byte - latency, first_byte + moving, sram, external)
         # What a port has left to carry once this transfer is over belongs to the running kernel.
         backlog = max(self.sram_free, self.external_free)
-        if backlog > end and backlog > self.body_end > start:
-            self.body_end = backlog
+        if backlog > end and backlog > self.wake.body_end > start:
+            self.wake = self.wake._replace(body_end=backlog)
             ends[self.kernels[-1]] = max(ends[self.kernels[-1]], backlog + self.tail)
         self.dma_shares = (sram / moving, external / moving) if moving else (0.0, 0.0)
-        self.bounds.append(bound)
+        self.bounds.append(cost.bound)
         self.dmas.append(len(ends))
         self.starts.append(start)
         ends.append(end)

@@ -103,7 +103,7 @@ class VelaTables:
                     moved += [(step.destination.buffer, f"{kind}_write", timeline.write_bytes)]
             else:
                 continue
-            counts, cost = self._by_part[step.part], costs[rows[index]]
+            counts, cost = self._by_part[step.part], costs[rows[index]].pace
             for buffer, kind, sizes in moved:
                 counts[f"{area(buffer)}_{kind}_bytes"] += int(sizes[index])
                 counts[f"{area(buffer)}_total_bytes"] += int(sizes[index])

@@ -12,17 +12,15 @@ and the oldest row still to be read. For two 3x3 convolutions in stripes of 2:
 An upward cascade is the same with every row numbered from the bottom.
 """
 
-from collections import defaultdict
-from functools import lru_cache
+from copy import copy
 
 import numpy as np
 
 from cascader.device.memory import Layout, Memory
 from cascader.integers import ceil_div, round_up
 from cascader.operators.geometry import Shape
-from cascader.operators.npu import Kind
 from cascader.operators.reach import Reaches
-from cascader.schedule.cascade import WHOLE, Cascade, Tiling
+from cascader.schedule.cascade import Cascade, Tiling
 from cascader.schedule.lanes import (
     Lane,
     Ranges,
@@ -32,12 +30,12 @@ from cascader.schedule.lanes import (
     on_demand,
     stripes_of,
 )
+from cascader.schedule.membership import Refill, admits, refill_of
 from cascader.schedule.own_parts import striped_cycles
 from cascader.schedule.problem import Access, Problem, Stage, Storage
 from cascader.schedule.rings import Ring, RingBlock, Seam, seam_of
 
 _ROW_TIME = 2**10 * 3**6 * 5**2  # of the last stage; divides by the strides of any real cascade
-_seam_of = lru_cache(maxsize=1024)(seam_of)
 
 
 class Interleaving:
@@ -49,10 +47,8 @@ class Interleaving:
         self.wants_padding = False  # some ring would be smaller with `Tiling.unpadded`
         self.block = RingBlock()
         self.born_bytes = 0  # of SRAM for the whole tensors that the cascade creates
-        self.demands: dict[Storage, list[ReaderNeed]] = defaultdict(list)
+        self.demands: dict[Storage, list[ReaderNeed]] = {}
         self.outputs: list[Storage] = []  # those of them that fill from one end
-        # Without a shared order of rows, only the last stage can tile a tensor that others keep.
-        self._in_lockstep = tiling.recompute or tiling.bands > 1 or tiling.depth > 0
 
     @staticmethod
     def of(problem: Problem, cascade: Cascade, upward: bool = False) -> "Interleaving | None":
@@ -73,83 +69,33 @@ class Interleaving:
         """Take in the stage before the first, if it can be part of this cascade."""
         index = self.first - 1
         stage = self.problem.stages[index]
-        if not self._admits(index, stage):
+        if not admits(self.problem, index, self.last, self.tiling, self.upward):
             return False
         write = stage.writes[0]
         demands = self.demands.get(write.storage, [])
-        refills = bool(demands) and self._refills(stage, demands)
+        refill = refill_of(self.problem, index, self.last, self.tiling)
+        self.wants_padding |= refill is Refill.IF_UNPADDED
+        refills = refill is Refill.ALWAYS or (refill is Refill.IF_UNPADDED and self.tiling.unpadded)
         lane = self._lane(stage, demands, refills, self.tiling.rows_of(self.last - index))
         self.first, self.lanes[index] = index, lane
         if index == write.storage.first:
             self._create(write.storage, demands, refills)
         for access, reach in zip(stage.reads, stage.reaches, strict=True):
             if access.storage.memory is not Memory.FLASH:
-                self.demands[access.storage].append(self._demand(stage, lane, access, reach))
+                earlier = self.demands.get(access.storage, [])
+                self.demands[access.storage] = [*earlier, self._demand(stage, lane, access, reach)]
         return True
 
-    def _admits(self, index: int, stage: Stage) -> bool:
-        tiling = self.tiling
-        if stage.task is None and (tiling == WHOLE or self.upward or not stage.divisible):
-            return False
-        storage = stage.writes[0].storage
-        if index == self.last and tiling == WHOLE:
-            return True
-        if (tiling.height and not stage.cuts_rows) or (tiling.bands > 1 and not stage.cuts_columns):
-            return False
-        if tiling.depth and stage.task and stage.task.operation.kind is Kind.MATMUL:
-            return False  # whose channels follow the columns of its second input
-        if stage.part.in_order and (tiling.bands > 1 or tiling.depth):
-            return False
-        if self.upward and stage.quantum > 1:
-            return False
-        # Interleaving would change what a stage sees of a variable that the cascade rewrites.
-        variables = (read.storage for read in stage.reads if read.storage.tensor.is_variable)
-        if any(index <= writer <= self.last for each in variables for writer in each.writers):
-            return False
-        if index == self.last:
-            return True
-        demands = self.demands.get(storage, [])
-        if storage.tensor.is_variable or (demands and not storage.stripable):
-            return False
-        only_child = len(demands) == 1 and storage.last <= self.last and len(storage.writers) == 1
-        if "forks" in self.problem.options.without and not only_child:
-            return False
-        return not self._in_lockstep or self._follows(stage, storage, demands)
-
-    def _follows(self, stage: Stage, storage: Storage, demands: list[ReaderNeed]) -> bool:
-        """Whether the stage's output exists only to be read in the same band or slice."""
-        if not demands or storage.last > self.last or not storage.private:
-            return False
-        if len(storage.writers) > 1 or stage.shape.elements != storage.shape.elements:
-            return False
-        if (self.tiling.bands > 1 or self.tiling.depth) and not storage.boxed:
-            return False
-        depth = self.problem.stages[self.last].shape.depth
-        return not self.tiling.depth or (
-            storage.shape.depth == depth and all(demand.channelwise for demand in demands)
+    def extended(self) -> "Interleaving | None":
+        """A copy that starts a stage sooner."""
+        longer = copy(self)
+        longer.lanes, longer.rings, longer.demands = (
+            {**self.lanes},
+            {**self.rings},
+            {**self.demands},
         )
-
-    def _refills(self, stage: Stage, demands: list[ReaderNeed]) -> bool:
-        """Whether each stripe of the stage is all that one stripe of its readers needs."""
-        storage, halo = stage.writes[0].storage, demands[0].halo
-        if self.tiling.recompute or not self.tiling.height:
-            return self.tiling.recompute
-        # A Part that makes each row once slides its window, and so computes nothing twice.
-        rolling = self.problem.options.buffer_mode == "rolling" and not stage.part.in_order
-        if len(demands) > 1 or rolling:
-            return False
-        seam = _seam_of(self.problem, storage)
-        if (seam and seam.layout is storage.layout) or not self._follows(stage, storage, demands):
-            return False
-        if seam is None:
-            return True
-        # The rows that are computed twice must in turn be kept of the stage's own inputs.
-        padding = storage.pitch_bytes(storage.shape, seam.layout) - storage.row_bytes
-        inputs = zip(stage.reads, stage.reaches, strict=True)
-        kept = sum(read.storage.row_bytes * reach.rows.stride for read, reach in inputs)
-        pays = padding * (halo + 1) > kept * halo
-        self.wants_padding |= pays
-        return pays and self.tiling.unpadded
+        longer.block, longer.outputs = self.block.copy(), [*self.outputs]
+        return longer if longer.extend() else None
 
     def _lane(self, stage: Stage, demands: list[ReaderNeed], refills: bool, step: int) -> Lane:
         height, width, _ = stage.shape
@@ -180,7 +126,7 @@ class Interleaving:
         return Lane(rows, columns, rows.start * row_time, row_time)
 
     def _demand(self, stage: Stage, lane: Lane, access: Access, reach: Reaches) -> ReaderNeed:
-        rows, columns, channels = reach
+        rows, columns, _ = reach
         if self.upward:
             rows = rows.mirrored(stage.shape.height)
         low, high = rows.needed(*lane.rows)
@@ -194,10 +140,9 @@ class Interleaving:
             x = access.origin.width if access.origin else 0
             across = Ranges(left + x, right + x)
         row_time = max(lane.row_time * rows.upscale * access.split // max(rows.stride, 1), 1)
-        channelwise = channels.stride == 1 and access.region.shape == access.storage.shape
         halo = max(rows.span - rows.stride, 0)
         needs = Ranges(low, high), across, lane.time, row_time
-        return ReaderNeed(self.first, *needs, access, channelwise, halo)
+        return ReaderNeed(self.first, *needs, access, halo)
 
     def top(self, access: Access) -> int:
         """The storage's row at which a region starts, in the direction of the cascade."""
@@ -221,7 +166,7 @@ class Interleaving:
 
     def _ring(self, storage: Storage, demands: list[ReaderNeed], refilled: bool) -> Ring | None:
         seamless = refilled or not self.tiling.height
-        seam = Seam(storage.layout) if seamless else _seam_of(self.problem, storage)
+        seam = Seam(storage.layout) if seamless else seam_of(self.problem, storage)
         if seam is None:
             return None
         # What a Part off the NPU leaves in its ring, it may count on finding there.

@@ -35,7 +35,6 @@ class ReaderNeed(NamedTuple):
     time: Ints
     row_time: int
     access: Access
-    channelwise: bool
     halo: int  # the rows that neighbouring stripes share
 
 

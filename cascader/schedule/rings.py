@@ -10,6 +10,7 @@ each stripe of its writer starts at the top again, and computes the shared rows 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from cascader.backends import proven
@@ -40,6 +41,12 @@ class RingBlock:
         self.size = self._pool_bytes = 0
         self._pooled: dict[Storage, range] = {}
         self._kept: list[tuple[Storage, int]] = []
+
+    def copy(self) -> "RingBlock":
+        block = RingBlock()
+        block.size, block._pool_bytes = self.size, self._pool_bytes
+        block._pooled, block._kept = {**self._pooled}, [*self._kept]
+        return block
 
     def add(self, storage: Storage, ring: Ring) -> None:
         if not ring.transient:
@@ -87,6 +94,7 @@ def may_wrap(problem: Problem, stage: Stage, operand: int, layout: Layout) -> bo
     return proven.admits(npu, stage.task.operation_on(operand), role_of(operand), layout, True)
 
 
+@lru_cache(maxsize=1024)
 def seam_of(problem: Problem, storage: Storage) -> Seam | None:
     """The seams of a ring that keeps the rows which stripes share, if it can have any."""
     for layout in dict.fromkeys((storage.layout, *[Layout.NHCWB16] * storage.brickable)):
