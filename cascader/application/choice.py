@@ -34,7 +34,7 @@ class Variant(NamedTuple):
 
 class Demand(NamedTuple):
     period: int
-    deadline: int
+    deadline: int  # NEVER for none
     variants: Sequence[Variant]
 
 
@@ -43,8 +43,6 @@ class Rules(NamedTuple):
     sram_bytes: int = NEVER
     flash_bytes: int = NEVER
     may_interrupt: bool = True
-    stacks: bool = True  # an interrupter's scratch is beside that of the model it interrupts
-    has_deadlines: bool = True
     most_pairs: int = 150_000
 
 
@@ -123,7 +121,7 @@ class _Extension:
         self.turns = whole + self.cuts * rules.call_cycles
 
         heights = np.pad(prefixes.heights, ((0, 0), (1, 0)))
-        beside = np.take_along_axis(heights, self.interrupters, axis=1) * rules.stacks
+        beside = np.take_along_axis(heights, self.interrupters, axis=1)
         self.height = np.maximum(heights[:, -1:], scratch + beside)
         self.kept, self.flash = prefixes.kept[:, None] + kept, prefixes.flash[:, None] + flash
         self.load = prefixes.load[:, None] + npu / self.demand.period
@@ -150,7 +148,7 @@ class _Extension:
     def _is_fast_enough(self) -> NDArray[np.bool_]:
         """Bisects each row: where a variant is late, so is every slower one."""
         count, width = self.turns.shape
-        low, high = np.full(count, 0 if self.rules.has_deadlines else width), np.full(count, width)
+        low, high = np.full(count, width * (self.demand.deadline == NEVER)), np.full(count, width)
         while len(rows := np.flatnonzero(low < high)):
             middle = (low[rows] + high[rows]) // 2
             costs = np.column_stack([self.prefixes.turns[rows], self.turns[rows, middle]])
@@ -191,7 +189,7 @@ class _Extension:
         turn = self.turns.flat[picked] + self.cutting[columns] * (interrupters > 0)
         turns = np.column_stack([old.turns[rows], turn])
         tolerance = np.full(len(picked), NEVER)
-        if self.rules.has_deadlines:
+        if self.demand.deadline < NEVER:
             tolerance = tolerances(turns, self.periods, interrupters, self.demand.deadline)
         return _Prefixes(
             np.column_stack([old.variants[rows], self.order[columns]]),

@@ -44,10 +44,15 @@ class Executable(NamedTuple):
     homes: Mapping[Tensor, Buffer]  # of inputs, outputs, state and the CPU operators' operands
 
 
-def link(graph: CascaderGraph, program: Program, device: Device) -> Executable:
-    """Every constant must have values."""
+def link(
+    graph: CascaderGraph, program: Program, device: Device, earlier: bytes = b""
+) -> Executable:
+    """Every constant must have values.
+
+    The constants begin with `earlier`, which are other models', and repeat none of those.
+    """
     program = with_safe_waits(program, device.npu)  # which a stored plan may lack
-    program, constants = _gather_constants(graph, program, device)
+    program, constants = _gather_constants(graph, program, device, earlier)
     homes = shared_homes(graph, program)
     calls = tuple(
         run if isinstance(run, CpuStep) else _call(graph, program, device, homes, run)
@@ -67,21 +72,24 @@ def constant_bytes(tensor: Tensor) -> bytes:
 
 
 def _gather_constants(
-    graph: CascaderGraph, program: Program, device: Device
+    graph: CascaderGraph, program: Program, device: Device, earlier: bytes
 ) -> tuple[Program, bytes]:
     """The constants that the NPU reads, and the program with no gaps left for the CPU's."""
     read = {buffer for step in program.steps for buffer in npu_reads(step)}
     read |= {buffer.copy_of for buffer in program.buffers if buffer.copy_of is not None}
     homes = [b for b in program.buffers if b.memory is Memory.FLASH and b.id in read]
-    buffers, image = list(program.buffers), bytearray()
+    buffers, image = list(program.buffers), bytearray(earlier)
     offsets: dict[tuple[int, int], int] = {}  # equal constants share a place
     for home in sorted(homes, key=lambda home: home.offset):
         if (place := (home.offset, home.size)) not in offsets:
             data = _contents(graph, home, device)
             if len(data) > home.size:
                 raise InputError(f"Buffer {home.id} of the plan is too small for its constant.")
-            offsets[place] = round_up(len(image), ALIGNMENT)
-            image += bytes(offsets[place] - len(image)) + data.ljust(home.size, b"\0")
+            data = data.ljust(home.size, b"\0")
+            offsets[place] = earlier.find(data)
+            if offsets[place] % ALIGNMENT:  # as -1 is too
+                offsets[place] = round_up(len(image), ALIGNMENT)
+                image += bytes(offsets[place] - len(image)) + data
         buffers[home.id] = replace(home, offset=offsets[place])
     return program._replace(buffers=tuple(buffers)), bytes(image)
 
