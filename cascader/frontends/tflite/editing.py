@@ -60,6 +60,15 @@ class EditableModel:
         self.model.buffers.append(buffer)
         return self.add_tensor(tensor)
 
+    def new_operator(self, name: str, inputs: list[int], output: int) -> Any:
+        """The caller gives it its place in the graph."""
+        code, operator = self.schema.OperatorCodeT(), self.schema.OperatorT()
+        code.builtinCode = code.deprecatedBuiltinCode = getattr(self.schema.BuiltinOperator, name)
+        operator.opcodeIndex = len(self.model.operatorCodes)
+        operator.inputs, operator.outputs = inputs, [output]
+        self.model.operatorCodes.append(code)
+        return operator
+
     def cut_out(self, operators: Sequence[Any]) -> None:
         """Remove `operators`, and make inputs of their results."""
         graph = self.graph

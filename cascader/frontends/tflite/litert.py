@@ -1,10 +1,10 @@
 """The reference for .tflite models: LiteRT's reference kernels, with no delegate.
 
-Where LiteRT differs from TFLite Micro and the NPU, the reference follows those: see `micro_filters`
-and `micro_lstm`.
+Where LiteRT differs from TFLite Micro and the NPU, the reference follows those: see
+`micro_filters`, `micro_lstm` and `micro_operators`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from cascader.frontends.front_end import NoReference, Tensors
 from cascader.frontends.tflite.editing import EditableModel
 from cascader.frontends.tflite.micro_filters import FilterRewriter
 from cascader.frontends.tflite.micro_lstm import MicroLstm, is_plain_lstm
+from cascader.frontends.tflite.micro_operators import tabulate_curves, wide_kernel
 from cascader.frontends.tflite.runtime import HostRuntime
 from cascader.legalize.rewrites.folding import Array
 
@@ -31,16 +32,22 @@ class LiteRt(HostRuntime):
     def _adapt(self, edited: EditableModel) -> None:
         _refuse_narrow_svdf(edited)
         model = edited.model
-        lstms = [op for op in edited.graph.operators if is_plain_lstm(model, op, edited.schema)]
-        self._lstms = [MicroLstm(model, operator) for operator in lstms]
-        edited.cut_out(lstms)
+        kernels: dict[Any, Callable[[Tensors, Tensors], Tensors]] = {}
+        for operator in edited.graph.operators:
+            if is_plain_lstm(model, operator, edited.schema):
+                kernels[operator] = MicroLstm(model, operator).run
+            elif kernel := wide_kernel(edited, operator):
+                kernels[operator] = kernel
+        self._kernels = list(kernels.values())
+        edited.cut_out(list(kernels))
+        tabulate_curves(edited)
         _repair_quantized_axes(edited.graph)
         FilterRewriter(edited).rewrite()
 
     def _completed(self, given: Tensors) -> Tensors:
         state = self._history[-1] if self._has_state and self._history else {}
-        for lstm in self._lstms:
-            given = {**given, **lstm.run({**self._invoke(given), **given}, state)}
+        for kernel in self._kernels:
+            given = {**given, **kernel({**self._invoke(given), **given}, state)}
         return given
 
     def _invoke(self, given: Tensors) -> Tensors:

@@ -31,6 +31,7 @@ class Micro(HostRuntime):
 
         graph = self._edited.graph
         written = {int(index) for operator in graph.operators for index in operator.outputs}
+        written |= {*map(int, graph.outputs)}  # which may be constants
         written |= {index for index, tensor in enumerate(graph.tensors) if tensor.isVariable}
         tensors = (t for each in self._edited.model.subgraphs for t in each.tensors or ())
         elements = sum(math.prod(map(int, t.shape)) for t in tensors if t.shape is not None)

@@ -72,7 +72,7 @@ class FilterRewriter:
         if dense.builtinOptions:
             options.fusedActivationFunction = dense.builtinOptions.fusedActivationFunction
         bias = bias if bias >= 0 else self._zero_bias(source, weights, features)
-        conv = self._operator(schema.BuiltinOperator.CONV_2D, [ifm, filter, bias], ofm)
+        conv = self._edited.new_operator("CONV_2D", [ifm, filter, bias], ofm)
         conv.builtinOptionsType, conv.builtinOptions = schema.BuiltinOptions.Conv2DOptions, options
         return [
             self._reshape(source, ifm, [1, 1, -1, depth]),
@@ -100,13 +100,5 @@ class FilterRewriter:
         return index
 
     def _reshape(self, source: int, result: int, shape: list[int]) -> Any:
-        code = self._schema.BuiltinOperator.RESHAPE
-        return self._operator(code, [source, self._edited.add_constant(shape)], result)
-
-    def _operator(self, builtin: int, inputs: list[int], output: int) -> Any:
-        code, operator = self._schema.OperatorCodeT(), self._schema.OperatorT()
-        code.builtinCode = code.deprecatedBuiltinCode = builtin
-        operator.opcodeIndex = len(self._edited.model.operatorCodes)
-        operator.inputs, operator.outputs = inputs, [output]
-        self._edited.model.operatorCodes.append(code)
-        return operator
+        inputs = [source, self._edited.add_constant(shape)]
+        return self._edited.new_operator("RESHAPE", inputs, result)

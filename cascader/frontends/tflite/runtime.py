@@ -27,8 +27,9 @@ class HostRuntime(ABC):
         self._history: list[Tensors] = []
 
     def run(self, given: Tensors, keep: bool = True) -> Tensors:
-        """Every tensor of the main subgraph that is no constant. Inputs not given are zeros.
+        """Every tensor of the main subgraph that is an output or no constant.
 
+        Inputs not given are zeros.
         Without `keep`, variables are afterwards as if it had never happened.
         """
         given = self._completed(given)
@@ -36,10 +37,11 @@ class HostRuntime(ABC):
         if keep and self._has_state:
             self._history.append(given)
         tensors, buffers = self._edited.graph.tensors, self._edited.model.buffers
+        ends = {*given, *map(int, self._edited.graph.outputs)}
         return {
             index: array
             for index, array in values.items()
-            if index in given or (index < self._own and _is_computed(tensors[index], buffers))
+            if index in ends or (index < self._own and _is_computed(tensors[index], buffers))
         }
 
     @cached_property

@@ -19,6 +19,7 @@ from cascader.legalize.building.fixed_point import (
 )
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import elementwise, tables
+from cascader.legalize.rules.roots import reciprocal_root
 from cascader.legalize.rules.tables import Curve, Singles, single
 from cascader.operators.layers import Fused, Quantization, Unary, UnaryFunction
 from cascader.operators.npu import UNIT, Activation, Kind, Operation, Rounding, Scale
@@ -40,8 +41,7 @@ _CURVES: dict[UnaryFunction, Curve] = {
     UnaryFunction.TANH: _tanh,
     UnaryFunction.EXP: _exp,
     UnaryFunction.LOG: single(lambda x: np.log(np.maximum(x, 0))),
-    UnaryFunction.RSQRT: lambda x: 1 / np.sqrt(np.maximum(x, 0)),
-    UnaryFunction.ELU: single(lambda x: np.where(x < 0, np.expm1(x), x)),
+    UnaryFunction.ELU: lambda x: np.where(x < 0, _exp(x) - 1, x),
     UnaryFunction.GELU: lambda x: x / 2 * _erfc(x * np.float32(-math.sqrt(0.5))),
     UnaryFunction.GELU_TANH: _gelu_tanh,
 }
@@ -175,9 +175,18 @@ def entries_of(layer: Unary, dtype: str, before: Quantization, after: Quantizati
             centred = tables.square_root(steps, before.scale, after.scale)
         case UnaryFunction.RSQRT:
             centred = tables.reciprocal_root(steps, before.scale, after.scale)
+        case UnaryFunction.LOGISTIC if dtype == "int8" and _has_steps(after, 256, -128):
+            centred = tables.logistic(steps, before.scale)
+        case UnaryFunction.TANH if dtype == "int8" and _has_steps(after, 128, 0):
+            centred = tables.tanh(steps, before.scale)
         case _:
             return tables.sampled(_CURVES[layer.function], dtype, before, after)
     return centred + after.zero_point
+
+
+def _has_steps(after: Quantization, steps: int, zero_point: int) -> bool:
+    """TFLite Micro's curves take this quantisation for granted."""
+    return math.isclose(after.scale * steps, 1, rel_tol=1e-3) and after.zero_point == zero_point
 
 
 def _wide_function(builder: Builder, layer: Unary, source: Strided, result: Strided) -> None:
@@ -204,6 +213,9 @@ def _wide_function(builder: Builder, layer: Unary, source: Strided, result: Stri
             require(q15, f"16-bit {layer.function} gives steps of 2**-15 from 0, not {after.scale}")
             scale = _curve_scale(before.scale, layer.function)
             curve(builder, _BUILT_IN[layer.function], scale, source, result)
+        case UnaryFunction.RSQRT:
+            require(not any(points.values()), "16-bit rsqrt has no zero points")
+            reciprocal_root(builder, tables.root_scale(before.scale, after.scale), source, result)
         case _:
             require(layer.function in _CURVES, f"{layer.function} reads 8 bits, not int16")
             entries = tables.interpolated(_bounded(layer.function, after), before, after)
@@ -211,11 +223,10 @@ def _wide_function(builder: Builder, layer: Unary, source: Strided, result: Stri
 
 
 def _bounded(function: UnaryFunction, after: Quantization) -> Curve:
-    """Outside its domain, TFLite takes a function to be the nearest end of the output's range."""
-    least, most = (np.float32(after.scale) * (n - after.zero_point) for n in value_range("int16"))
-    end = {UnaryFunction.LOG: least, UnaryFunction.RSQRT: most}.get(function)
+    """Outside its domain, TFLite takes a logarithm to be the least of the output's range."""
+    least = np.float32(after.scale) * (value_range("int16")[0] - after.zero_point)
     exact = _CURVES[function]
-    return exact if end is None else lambda x: np.where(x > 0, exact(x), end)
+    return (lambda x: np.where(x > 0, exact(x), least)) if function is UnaryFunction.LOG else exact
 
 
 def _curve_scale(scale: float, function: UnaryFunction) -> Scale:

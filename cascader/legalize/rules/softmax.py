@@ -23,13 +23,10 @@ from cascader.legalize.building.fixed_point import (
 from cascader.legalize.building.strided import MAX_EXTENT, Strided
 from cascader.legalize.rules import dense, elementwise, filters, pooling, tables
 from cascader.legalize.rules.elementwise import Operand, plain
-from cascader.operators.layers import Quantization, Softmax
+from cascader.operators.layers import Softmax
 from cascader.operators.npu import UNIT, Kind, Operation, Rounding
 
 _SUM_BITS = 12  # of headroom in the sum of 8-bit exponentials
-_ONE = 1 << 29  # in Q2.29, the format of the reciprocal
-_FIRST_SLOPE, _FIRST_OFFSET = round(-32 / 17 * _ONE), round(48 / 17 * _ONE)
-_NEWTON_ROUNDS = 3
 # From this many rows and classes on, the numbers of the rows are worked on side by side.
 _MANY_ROWS, _MANY_CLASSES = 32, 16
 
@@ -157,9 +154,9 @@ def _eight_bit(step: _Steps, entries: Ints, source: Strided, result: Strided) ->
 def _reciprocal(step: _Steps, normal: Strided) -> Strided:
     """Newton's method, for `normal` from 1/2 to 1 in Q0.31."""
     product = partial(step, "product", Kind.MUL, shift=31)
-    x = step("guess", Kind.ADD, product(normal, _FIRST_SLOPE), _FIRST_OFFSET)
-    for _ in range(_NEWTON_ROUNDS):
-        error = step("error", Kind.SUB, _ONE, product(x, normal))
+    x = step("guess", Kind.ADD, product(normal, tables.FIRST_SLOPE), tables.FIRST_OFFSET)
+    for _ in range(tables.NEWTON_ROUNDS):
+        error = step("error", Kind.SUB, tables.NEWTON_ONE, product(x, normal))
         x = step("guess", Kind.ADD, x, step("change", Kind.MUL, product(x, error), 4))
     return x
 
@@ -169,9 +166,7 @@ def _probabilities(own: Ints, other: Ints) -> Ints:
     sums = shift_right(own, _SUM_BITS) + shift_right(other, _SUM_BITS)
     zeros = 32 - np.frexp(sums)[1].astype(np.int64)
     normal = sums << (zeros - 1)
-    x = high_product(normal, _FIRST_SLOPE) + _FIRST_OFFSET
-    for _ in range(_NEWTON_ROUNDS):
-        x = x + 4 * high_product(x, _ONE - high_product(x, normal))
+    x = tables.newton_reciprocal(normal)
     return np.minimum(shift_right(high_product(own, x, 30), _SUM_BITS + 23 - zeros), 255)
 
 
@@ -198,30 +193,23 @@ def _two_classes(builder: Builder, lower: Ints, source: Strided, result: Strided
 
 
 def _sixteen_bit(step: _Steps, scale: float, source: Strided, result: Strided) -> None:
-    """One table holds e**x from -10 to 0, and another 1 / (1 + x) from 0 to 1.
-
-    They are LiteRT's and Vela's, in double precision. TFLite Micro fills its own in single
-    precision, which moves two entries of the second by 1.
-    """
     builder, span = step.builder, 65535
+    exponential, reciprocal = tables.softmax_curves()
 
-    def looked_up(kind: Kind, a: Strided, b: int, curve: tables.Curve, x: Quantization) -> Strided:
-        entries = tables.interpolated(curve, x, Quantization((2 / span,), (0,)), np.float64)
+    def looked_up(kind: Kind, a: Strided, b: int, entries: Ints) -> Strided:
         table = builder.constant("table", entries, "int16")
         return elementwise.compute(builder, "curve", plain(kind, "int32", "int16"), a, b, table)
 
     subtract = plain(Kind.SUB, "int16", "int32")
     below = elementwise.compute(builder, "below", subtract, source, step.row_maxima(source))
-    multiplier, shift = quantize_scale(float(np.float32(scale)) / (10 / span))
+    multiplier, shift = quantize_scale(scale / (10 / span))
     powers = step("powers", Kind.MUL, below, multiplier, shift)
-    domain = Quantization((10 / span,), (32767,))
-    exponentials = looked_up(Kind.ADD, powers, 32767, np.exp, domain)
+    exponentials = looked_up(Kind.ADD, powers, 32767, exponential)
     sums = step.row_sums(exponentials)
     zeros = step.leading_zeros(sums)
     normal = step("normal", Kind.SHL, sums, step("headroom", Kind.SUB, zeros, 1))
     fraction = step("fraction", Kind.SHR, normal, 14)
-    domain = Quantization((1 / span,), (-32768,))
-    inverse = looked_up(Kind.SUB, fraction, 3 << 15, lambda x: 1 / (1 + x), domain)
+    inverse = looked_up(Kind.SUB, fraction, 3 << 15, reciprocal)
     shares = elementwise.compute(
         builder, "shares", plain(Kind.MUL, "int16", "int32"), exponentials, inverse
     )

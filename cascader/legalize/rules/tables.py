@@ -1,4 +1,4 @@
-"""Lookup tables that reproduce TFLite's kernels, rounding for rounding."""
+"""Lookup tables that reproduce TFLite Micro's kernels, or where it has none LiteRT's."""
 
 import math
 from collections.abc import Callable
@@ -24,6 +24,10 @@ Singles = NDArray[np.floating[Any]]  # float32; NumPy's stubs widen arithmetic w
 Curve = Callable[[Singles], Singles]
 
 _SEGMENTS = 512  # of a 16-bit table
+_ONE = (1 << 31) - 1  # as near as Q0.31 comes
+NEWTON_ONE, NEWTON_ROUNDS = 1 << 29, 3  # of a reciprocal, which is in Q2.29
+FIRST_SLOPE, FIRST_OFFSET = round(-32 / 17 * NEWTON_ONE), round(48 / 17 * NEWTON_ONE)
+ROOT_ROUNDS = 5
 
 
 def every_value(dtype: str) -> Ints:
@@ -48,16 +52,12 @@ def sampled(curve: Curve, dtype: str, before: Quantization, after: Quantization)
     return _rounded(reals) + after.zero_point
 
 
-def interpolated(
-    curve: Curve,
-    before: Quantization,
-    after: Quantization,
-    real: type[np.floating[Any]] = np.float32,
-) -> Ints:
-    """A base and a slope for each segment of int16, worked out in the type `real`.
+def interpolated(curve: Curve, before: Quantization, after: Quantization) -> Ints:
+    """A base and a slope for each segment of int16, worked out in single precision.
 
     Each sample is moved by half the error that interpolation would make at the segment's middle.
     """
+    real = np.float32
     ends = np.array(value_range("int16"), real)
     low, high = real(before.scale) * (ends - before.zero_point)
     gain = real(1 << 16) / np.diff(real(after.scale) * (ends - after.zero_point))
@@ -110,13 +110,18 @@ def reciprocal_root(steps: Ints, before: float, after: float) -> Ints:
     pairs = (31 - np.frexp(values)[1].astype(np.int64)) // 2 - 1
     half = shift_right((values << 2 * pairs) >> 1, 1)
     x = np.full_like(values, 1 << 28)
-    for _ in range(5):
+    for _ in range(ROOT_ROUNDS):
         cube = np.minimum(high_product(high_product(x, x), x) << 6, (1 << 31) - 1)
         x = (high_product(3 << 27, x) - high_product(half, cube)) << 3
     root = high_product(x, round(2**30.5)) << np.maximum(pairs - 11, 0)
     roots = np.where(values == 1, 1 << 20, high_product(1 << (9 + np.minimum(pairs, 11)), root))
+    return np.where(steps > 0, rescaled(roots, root_scale(before, after)), 1 << 16)
+
+
+def root_scale(before: float, after: float) -> Scale:
+    """From the reciprocal root of a stored value, with 20 bits of fraction, to the result."""
     multiplier, shift = quantize_scale(1 / float(np.float32(math.sqrt(before)) * np.float32(after)))
-    return np.where(steps > 0, rescaled(roots, Scale(multiplier, shift + 20)), 1 << 16)
+    return Scale(multiplier, shift + 20)
 
 
 def exponentials(scale: float) -> Ints:
@@ -124,20 +129,74 @@ def exponentials(scale: float) -> Ints:
     multiplier, shift = quantize_scale(min(scale * 2**26, 2**31 - 1))
     differences = np.arange(-255, 1, dtype=np.int64)
     in_range = differences >= -((31 << 26 << shift) >> 31)
-    powers = rescaled(differences * in_range, Scale(multiplier, shift))  # Q5.26
+    powers = rescaled(differences * in_range, Scale(multiplier, shift))
+    return np.asarray(_exponential(powers, 26) * in_range)
+
+
+def logistic(steps: Ints, before: float) -> Ints:
+    """In 256ths. TFLite Micro's fixed point rounds a few inputs otherwise than a float would."""
+    inputs, is_beyond = _curve_inputs(steps, before)
+    upper = np.minimum(2 * _half_reciprocal(_exponential(-np.abs(inputs), 27)), _ONE)
+    shares = np.where(inputs == 0, 1 << 30, np.where(inputs > 0, upper, _ONE - upper))
+    return np.where(is_beyond, 256 * (steps > 0), shift_right(shares, 23))
+
+
+def tanh(steps: Ints, before: float) -> Ints:
+    """In 128ths, likewise."""
+    inputs, is_beyond = _curve_inputs(steps, before)
+    upper = np.minimum(4 * _half_reciprocal(_exponential(-np.abs(inputs), 26)) - (1 << 31), _ONE)
+    return np.where(
+        is_beyond, np.where(steps > 0, 128, -128), shift_right(np.sign(inputs) * upper, 24)
+    )
+
+
+def _curve_inputs(steps: Ints, scale: float) -> tuple[Ints, NDArray[np.bool_]]:
+    """In Q4.27, and which of them the kernel takes to be infinite."""
+    factor = quantize_scale(scale * 2**27)
+    is_beyond = np.abs(steps) >= math.floor(15 * 2.0 ** (27 - math.frexp(scale * 2**27)[1]))
+    return rescaled(steps * ~is_beyond, factor), is_beyond
+
+
+def _half_reciprocal(fractions: Ints) -> Ints:
+    """1 / (1 + x) in Q1.30, for x from 0 to 1 in Q0.31."""
+    return newton_reciprocal((fractions + _ONE + 1) >> 1)
+
+
+def newton_reciprocal(normal: Ints) -> Ints:
+    """In Q2.29, for `normal` from 1/2 to 1 in Q0.31."""
+    x = high_product(normal, FIRST_SLOPE) + FIRST_OFFSET
+    for _ in range(NEWTON_ROUNDS):
+        x = x + 4 * high_product(x, NEWTON_ONE - high_product(x, normal))
+    return x
+
+
+def _exponential(powers: Ints, fraction_bits: int) -> Ints:
+    """In Q0.31, of powers that are not positive."""
     # A polynomial around -1/8 covers the last quarter, and each higher bit is one more factor.
-    quarter = 1 << 24
+    quarter = 1 << (fraction_bits - 2)
     rest = (powers & (quarter - 1)) - quarter
-    x = (rest << 5) + (1 << 28)
+    x = (rest << (31 - fraction_bits)) + (1 << 28)
     square = high_product(x, x)
     tail = shift_right(high_product(square, square), 2) + high_product(square, x)
     series = x + shift_right(high_product(tail, _q31(1 / 3)) + square, 1)
     result = _q31(math.exp(-1 / 8)) + high_product(_q31(math.exp(-1 / 8)), series)
-    for bit in range(7):
+    for bit in range(33 - fraction_bits):
         factor = _q31(math.exp(-(2.0 ** (bit - 2))))
         result = np.where((rest - powers) & (quarter << bit), high_product(result, factor), result)
-    return np.asarray(np.where(powers == 0, (1 << 31) - 1, result) * in_range)
+    return np.where(powers == 0, _ONE, result)
 
 
 def _q31(real: float) -> int:
     return round(real * 2**31)
+
+
+def softmax_curves() -> tuple[Ints, Ints]:
+    """The 16-bit softmax's tables: e**x from -10 to 0, and 1 / (1 + x) from 0 to 1."""
+
+    def spanning(width: int, zero_point: int) -> Quantization:
+        return Quantization((float(np.float32(width) / np.float32(65535)),), (zero_point,))
+
+    return (
+        interpolated(single(np.exp), spanning(10, 32767), spanning(2, 0)),
+        interpolated(lambda x: 1 / (1 + x), spanning(1, -32768), spanning(2, 0)),
+    )
