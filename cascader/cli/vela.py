@@ -87,6 +87,9 @@ def _write_ours(request: VelaRequest, folder: VelaFolder, result: Replacement) -
 
 
 def _write(request: VelaRequest, files: dict[str, bytes | str]) -> None:
+    from cascader.report.vela_files import without_formulas
+
+    files |= {name: without_formulas(data) for name, data in files.items() if name.endswith(".csv")}
     folder = Path(request.flags.output_dir)
     folder.mkdir(parents=True, exist_ok=True)
     output.write_all({str(folder / name): data for name, data in files.items()})

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from cascader.program.timeline import time_program
 from cascader.report.sweep_table import inert
 
 # Vela's memories: as its columns begin, as it shows them, and as its table of layers heads them.
+_NUMBER = re.compile(r"-?[\d.]+(e[-+]\d+)?")
 _AREAS = {
     "sram": ("SRAM", "SRAM AC"),
     "dram": ("DRAM", "DRAM AC"),
@@ -157,7 +159,7 @@ class VelaTables:
             "MAC Count": macs,
             "Network% (MAC)": _percent(macs, self.summary["nn_macs"]),
             "Util% (MAC)": _percent(macs, cycles * plan.device.npu.macs_per_cycle),
-            "Name": inert(part.name),
+            "Name": part.name,
         }
 
 
@@ -171,6 +173,17 @@ def _csv(rows: list[Mapping[str, object]]) -> str:
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def without_formulas(table: bytes | str) -> bytes | str:
+    """A CSV file, ours or Vela's, whose names a spreadsheet will take as text."""
+    text = table if isinstance(table, str) else table.decode(errors="replace")
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    safe = [[cell if _NUMBER.fullmatch(cell) else inert(cell) for cell in row] for row in rows]
+    if safe == rows:
+        return table
+    csv.writer(result := io.StringIO()).writerows(safe)
+    return result.getvalue()
 
 
 def gain(result: Replacement) -> str:

@@ -17,6 +17,7 @@ from cascader.device.config import as_device
 from cascader.frontends.tflite.model import decode_model
 from cascader.program.steps import NpuStep
 from tests.support.commands import run
+from tests.support.in_micro import micro
 from tests.support.tflite_models import ModelBuilder
 
 NPU = "ethos-u55-128"
@@ -189,3 +190,28 @@ def test_raw_output_of_velas_older_core_is_written_as_it_is(chain, tmp_path):
     flags = "--debug-force-legacy-core", "--output-format=raw", f"--output-dir={tmp_path}"
     assert run("vela", chain, *flags).stdout.splitlines()[-1].startswith(KEPT)
     assert (tmp_path / "chain_vela_sg0.npz").is_file()
+
+
+@pytest.mark.parametrize("flags", [(), ("--enable-debug-db",)])
+def test_names_stay_text_whichever_result_is_written(tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    model = ModelBuilder()
+    x = model.conv(model.input((1, 8, 8, 8)), 8)
+    model.graph.tensors[x.index].name = "@SUM(1,2)"
+    path = model.save(tmp_path / "=1+2.tflite", x)
+    result = run("vela", path, "--verbose-performance", *flags)
+    assert (KEPT in result.stdout) == bool(flags)
+    tables = (csv.reader(each.read_text().splitlines()) for each in tmp_path.glob("output/*.csv"))
+    cells = {cell for table in tables for row in table for cell in row}
+    assert {"'=1+2", "'@SUM(1,2)"} <= cells
+    assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
+
+
+def test_an_input_that_velas_file_keeps_is_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = ModelBuilder()
+    path = model.save(tmp_path / "one.tflite", model.conv(model.input((1, 32, 32, 16)), 16))
+    assert KEPT not in run("vela", path, "--accelerator-config", NPU, "--optimise=Size").stdout
+    runtime = micro().Micro((tmp_path / "output" / "one_vela.tflite").read_bytes())
+    runtime.infer(inputs := runtime.noise(model.random))
+    assert runtime.input_bytes(0, inputs[0].size) == inputs[0].tobytes()

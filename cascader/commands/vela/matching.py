@@ -1,17 +1,19 @@
 """Finds a plan that can take the place of Vela's in firmware that was built around Vela's.
 
-Such firmware has an arena, a fast memory and a list of CPU kernels that suit Vela's file, and
-timing that it relies on. Both files are measured alike, from their bytes and by our cycle model.
+Such firmware has an arena, a fast memory and a list of CPU kernels that suit Vela's file. It may
+rely on its timing, and on inputs that it leaves intact. Both files are measured alike, from their
+bytes and by our cycle model.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cascader.backends import footprints
 from cascader.commands.compiling import compile_plan
 from cascader.commands.planning import Planner
 from cascader.commands.vela.arguments import VelaRequest
@@ -28,8 +30,9 @@ from cascader.frontends.loader import load_graph
 from cascader.frontends.tflite.model import decode_model
 from cascader.graph.part import CpuPart
 from cascader.operators.tflite_names import OPERATORS, op_of
+from cascader.options import SearchOptions
 from cascader.program.plan_file import PartEntry, Plan
-from cascader.program.steps import CpuStep, NpuStep
+from cascader.program.steps import CpuStep, DmaStep, NpuStep, Span, Step
 from cascader.program.timeline import time_program
 
 _EFFORTS = (1, 3)
@@ -64,6 +67,26 @@ class Measured(NamedTuple):
         names = (s.op.upper() for s in self.compiled.program.steps if isinstance(s, CpuStep))
         return Counter(op_of(name if name in OPERATORS else "CUSTOM") for name in names)
 
+    @property
+    def kept_inputs(self) -> set[int]:
+        """The positions of those that no step writes over."""
+        spans = [self.compiled.tensors[index].span for index in self.compiled.inputs]
+        steps = self.compiled.program.steps
+        return {n for n, span in enumerate(spans) if not any(_writes(s, span) for s in steps)}
+
+
+def _writes(step: Step, span: Span) -> bool:
+    start, stop = span.offset, span.offset + span.length
+    if isinstance(step, NpuStep):
+        held = [footprints.Patch(start, stop, (span.length,))]
+        is_there = step.ofm.buffer == span.buffer
+        return is_there and footprints.meet(footprints.whole(step.ofm), held, 0)
+    written = (step.destination,) if isinstance(step, DmaStep) else step.writes
+    return any(
+        each.buffer == span.buffer and each.offset < stop and start < each.offset + each.length
+        for each in written
+    )
+
 
 class Replacement(NamedTuple):
     plan: Plan
@@ -85,18 +108,31 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
     velas = _measured(data, "Vela's result", device)
     parts = load_graph(model, device, request.read).part_order
     _check_kernels([part for part in parts if isinstance(part, CpuPart)], velas)  # before a search
-    for effort in _EFFORTS:
-        planner = Planner(model, device, request.read, replace(request.search, effort=effort))
+    flaws = []
+    for search in _searches(request.search, velas):
         try:
-            plan, ours = _Contest(request, planner, velas).winner()
+            plan, ours = _Contest(
+                request, Planner(model, device, request.read, search), velas
+            ).winner()
             break
-        except _Outdone:
-            if effort == _EFFORTS[-1]:
-                raise
+        except _Outdone as flaw:
+            flaws.append(flaw)
+    else:
+        raise flaws[-1]
     verification = verify_compiled(model, ours.compiled, options=plan.model.options)
     if not verification.bit_exact:
         raise Unmatched(f"ours could not be verified: {verification.refusal}")
     return Replacement(plan, ours, velas, verification)
+
+
+def _searches(search: SearchOptions, velas: Measured) -> Iterator[SearchOptions]:
+    """The search keeps all inputs or none. If Vela keeps only some, ours may do so by itself."""
+    kept, inputs = len(velas.kept_inputs), len(velas.compiled.inputs)
+    for effort in _EFFORTS:
+        if kept < inputs:
+            yield replace(search, effort=effort)
+        if kept:
+            yield replace(search, effort=effort, keep_inputs=True)
 
 
 def _device(request: VelaRequest, folder: VelaFolder) -> Device:
@@ -140,6 +176,7 @@ def _check_kernels(on_cpu: Sequence[CpuPart | PartEntry], velas: Measured) -> No
 class _Contest:
     def __init__(self, request: VelaRequest, planner: Planner, velas: Measured) -> None:
         self._request, self._planner, self._velas = request, planner, velas
+        self._kept_inputs = velas.kept_inputs
 
     def winner(self) -> tuple[Plan, Measured]:
         flags, budget = self._request.flags, self._velas.used_bytes(Memory.SRAM)
@@ -202,6 +239,8 @@ class _Contest:
     def _flaw(self, ours: Measured) -> _Flaw | None:
         if flag := next(self._request.broken_by(ours.compiled), None):
             return _Flaw(f"none of our plans honours {flag}")
+        if not self._kept_inputs <= ours.kept_inputs:
+            return _Flaw("we would overwrite an input that Vela's file keeps")
         both = ours, self._velas
         size, velas_size = (len(each.compiled.data) for each in both)
         if size > 2 * velas_size + _SPARE_FLASH_BYTES:
