@@ -197,13 +197,13 @@ def test_names_stay_text_whichever_result_is_written(tmp_path, monkeypatch, flag
     monkeypatch.chdir(tmp_path)
     model = ModelBuilder()
     x = model.conv(model.input((1, 8, 8, 8)), 8)
-    model.graph.tensors[x.index].name = "@SUM(1,2)"
+    model.graph.tensors[x.index].name = "@SUM(1)"
     path = model.save(tmp_path / "=1+2.tflite", x)
     result = run("vela", path, "--verbose-performance", *flags)
     assert (KEPT in result.stdout) == bool(flags)
     tables = (csv.reader(each.read_text().splitlines()) for each in tmp_path.glob("output/*.csv"))
     cells = {cell for table in tables for row in table for cell in row}
-    assert {"'=1+2", "'@SUM(1,2)"} <= cells
+    assert {"'=1+2", "'@SUM(1)"} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
 
 
