@@ -78,6 +78,7 @@ def compile(
     """
     from cascader.commands import compilable, compiling
     from cascader.commands.deliverables import destinations, files_of
+    from cascader.commands.stored_plans import made_safe
     from cascader.program.plan_io import read_plan
 
     keywords = Keywords(device=device, output=output, **options)
@@ -103,7 +104,9 @@ def compile(
             raise InputError("A plan has settled the search and how the model is read.")
         if choice != DeviceChoice():
             given = compiling.on_device(given, _settled(choice), "The plan")
-        _warn(compiling.stale_notes(given, "The plan", search.allow_unproven))
+        allowed = search.allow_unproven
+        given, notes = made_safe(model, given, "The plan", to.container, limits, is_allowed=allowed)
+        _warn(notes)
         compiled = compiling.compile_plan(model, given, limits=limits, **choices)
     files = files_of(compiled, model, to)
     write_together((path, files[path]) for path in wanted)

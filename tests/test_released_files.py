@@ -37,5 +37,5 @@ def test_a_stored_file_verifies(path):
 @pytest.mark.parametrize("path", COMPILED, ids=name_of)
 def test_a_stored_plan_compiles(path, tmp_path):
     model, output = model_of(path), tmp_path / "npu.tflite"
-    run("compile", model, "--plan", model.with_suffix(".json"), "-o", output)
+    run("compile", model, "--plan", model.with_suffix(".json"), "--sram", "1M", "-o", output)
     assert cascader.verify(model, output).bit_exact

@@ -11,6 +11,7 @@ from cascader.checker.scaling import Array
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart, NpuTask
+from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Region, Tensor
 
 
@@ -91,6 +92,8 @@ def evaluate(
     for part in graph.part_order:
         if isinstance(part, EthosuPart):
             run_task(part.task, values)
+        elif isinstance(part, RowCopy):
+            values[part.output_tensors[0]] = values[part.inputs[0]]
         elif not part.in_line:
             for tensor in part.output_tensors:
                 if reference is None or tensor.source is None or tensor.source not in reference:

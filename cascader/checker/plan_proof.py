@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,36 +17,52 @@ from cascader.checker.row_order import check_row_order
 from cascader.checker.scaling import Array
 from cascader.checker.unproven import checked_as_proven, unproven_in
 from cascader.errors import VerificationError
-from cascader.frontends.front_end import SEED, Bounds, FrontEnd, NoReference, Tensors
+from cascader.frontends.front_end import SEED, Bounds, FrontEnd, NoReference, Reference, Tensors
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.rows import with_streams
+from cascader.graph.part import EthosuPart
 from cascader.graph.tensor import Tensor
 from cascader.program.plan_file import Plan
 
 
-def prove_plan(
-    subject: FrontEnd, plan: Plan, progress: Progress | None, *, allow_unproven: bool = False
-) -> Verification:
-    planned = with_streams(subject.graph, plan.search, plan.device)
-    check_same_graph(planned, plan)
-    random, graph = (
-        np.random.default_rng(SEED),
-        with_streams(subject.valued, plan.search, plan.device),
-    )
-    outside = subject.reference()
+class Trial(NamedTuple):
+    """A random input, and what the reference makes of it."""
+
+    inputs: dict[Tensor, Array]
+    reference: Mapping[Tensor, Array]
+    name: str  # of the reference
+    refusal: str | None  # why it gave nothing
+
+
+def trial_of(subject: FrontEnd, random: np.random.Generator) -> Trial:
+    graph, outside = subject.valued, subject.reference()
+    _check_ends(graph, outside)
     bounds: dict[int | None, Bounds | None] = {port.source: port.bounds for port in outside.inputs}
     inputs = {
         t: random_values(t.shape, t.dtype, random, bounds.get(t.source))
         for t in graph.input_tensors
     }
-    reference: Mapping[Tensor, Array] = {}
-    refusal = None
     with closing(Referee(outside)) as referee:
         try:
             referee.start({t.source: v for t, v in inputs.items() if t.source is not None})
-            reference = _by_tensor(graph, referee.result())
+            return Trial(inputs, _by_tensor(graph, referee.result()), referee.reference.name, None)
         except NoReference as error:
-            refusal = str(error)
+            return Trial(inputs, {}, referee.reference.name, str(error))
+
+
+def _check_ends(graph: CascaderGraph, outside: Reference) -> None:
+    """A plan brings its own graph, which could otherwise leave out what is to be compared."""
+    sides = (graph.input_tensors, outside.inputs), (graph.output_tensors, outside.outputs)
+    for tensors, ports in sides if outside.name else ():
+        if {(t.source, t.dtype) for t in tensors} != {(port.source, port.dtype) for port in ports}:
+            raise VerificationError("The plan has other inputs or outputs than the model.")
+
+
+def prove_plan(
+    subject: FrontEnd, plan: Plan, progress: Progress | None, *, allow_unproven: bool = False
+) -> Verification:
+    """`subject` holds the plan's graphs."""
+    planned, graph, random = subject.graph, subject.valued, np.random.default_rng(SEED)
+    inputs, reference, name, refusal = trial_of(subject, random)
     expected = Expectations(graph, inputs, reference, random)
     replay = PlanReplay(plan, planned, graph, expected)
     replay.replay(progress)
@@ -55,13 +72,13 @@ def prove_plan(
     unproven = unproven_in(replay, must_be_none=claimed, is_plan=True)
     return Verification(
         steps=len(plan.steps),
-        reference=None if refusal else referee.reference.name,
+        reference=None if refusal else name,
         checked=(
-            *_checked(referee.reference.name, expected, refusal),
+            *_checked(name, expected, refusal),
             *checked_as_proven(plan.device.npu, unproven),
         ),
         unproven=unproven,
-        not_checked=tuple(_not_checked(subject, refusal)),
+        not_checked=tuple(_not_checked(plan, planned, refusal)),
         differences=tuple(expected.differences.values()),
         refusal=refusal,
     )
@@ -69,6 +86,9 @@ def prove_plan(
 
 def _by_tensor(graph: CascaderGraph, values: Tensors) -> dict[Tensor, Array]:
     """The reference's value for each tensor that a Part writes, if it has one."""
+    tasks = (part.task for part in graph.part_order if isinstance(part, EthosuPart))
+    if any(task.filter and task.filter.weights is None for task in tasks):
+        raise NoReference("the plan does not say how its weights follow from the model's")
     reference = {}
     for tensor in graph.tensor_order:
         found = None if tensor.source is None else values.get(tensor.source)
@@ -83,7 +103,7 @@ def _by_tensor(graph: CascaderGraph, values: Tensors) -> dict[Tensor, Array]:
 
 
 def check_same_graph(graph: CascaderGraph, plan: Plan) -> None:
-    remedy = "It is for another model, was edited, or comes from another version of Cascader."
+    remedy = "It is for another graph, or was edited."
     if (len(graph.tensor_order), len(graph.part_order)) != (len(plan.tensors), len(plan.parts)):
         raise VerificationError(
             f"The plan lists {len(plan.parts)} Parts and {len(plan.tensors)} tensors; the model "
@@ -112,11 +132,10 @@ def _checked(reference: str, expected: Expectations, refusal: str | None) -> Ite
     yield "Sums: SRAM, flash, bytes read and written, and MACs are what the replay counted."
 
 
-def _not_checked(subject: FrontEnd, refusal: str | None) -> Iterator[str]:
-    graph = subject.graph
+def _not_checked(plan: Plan, graph: CascaderGraph, refusal: str | None) -> Iterator[str]:
     if refusal:
         yield "Values were compared only with the same operations run whole."
-    elif on_cpu := sum(part.target == "cpu" for part in graph.part_order):
+    elif on_cpu := len(plan.fallbacks):
         yield f"CPU operators ({on_cpu:,}) took their results from the reference."
     if any(t.is_constant and t.root.values is None for t in graph.tensor_order):
         yield "Constants without values got seeded random ones, and their encoded size is assumed."

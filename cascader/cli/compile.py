@@ -100,6 +100,7 @@ def command(
     from cascader.commands.compiling import compile_plan, compile_within
     from cascader.commands.deliverables import destinations, files_of
     from cascader.commands.planning import Planner
+    from cascader.commands.stored_plans import made_safe
     from cascader.report.overview import overview_of
     from cascader.report.request import Request
     from cascader.report.tables import bullets, section
@@ -120,6 +121,11 @@ def command(
             compiled = compile_within(model, planner, limits, optimise, **choices)
     else:
         given = _given_plan(plan_file, setup, optimise, search, read)
+        with output.working(f"Opening {Path(plan_file).name}"):
+            given, notes = made_safe(
+                model, given, plan_file, to.container, limits, is_allowed=search.allow_unproven
+            )
+        output.warn(notes)
         with output.working(task):
             compiled = compile_plan(model, given, limits=limits, **choices)
 
@@ -145,17 +151,14 @@ def _given_plan(
     read: ReadOptions,
 ) -> Plan:
     """Flags that would have made another plan are an error, not ignored."""
-    from cascader.commands.compiling import on_device, stale_notes
+    from cascader.commands.compiling import on_device
     from cascader.program.plan_io import read_plan
 
-    is_allowed, search = search.allow_unproven, replace(search, allow_unproven=False)
+    search = replace(search, allow_unproven=False)
     if (optimise, search, read) != ("performance", SearchOptions(), ReadOptions()):
         raise click.UsageError("--plan has settled the search and how the model is read.")
     plan = read_plan(path)
-    if setup != flags.Setup():
-        plan = on_device(plan, setup.device(), path)
-    output.warn(stale_notes(plan, path, is_allowed))
-    return plan
+    return plan if setup == flags.Setup() else on_device(plan, setup.device(), path)
 
 
 def _sections(plan: Plan, compiled: Compiled, to: Destinations) -> list[RenderableType]:

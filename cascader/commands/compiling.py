@@ -6,20 +6,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cascader.backends.proven import unproven_steps
 from cascader.commands.choosing import choose_within
 from cascader.commands.compilable import check_compilable, check_container, check_plan
 from cascader.commands.planning import Goal, Planner
 from cascader.commands.provisions import as_packed
 from cascader.commands.self_testing import make_self_test
-from cascader.commands.verifying import Verification, graph_of, verify_compiled
+from cascader.commands.verifying import Verification, opened, verify_compiled
 from cascader.containers.c.self_test import SelfTest
 from cascader.containers.formats import CONTAINERS, Cargo, parse_compiled
 from cascader.containers.tflite.pitfalls import check_runtime
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.files import StrPath
-from cascader.frontends.loader import front_end_of
 from cascader.judgement import judge
 from cascader.limits import Limits
 from cascader.program.plan_file import Plan
@@ -81,7 +79,8 @@ def compile_plan(
     check_container(container, plan.search)
     check_compilable(options)
     check_runtime(device, plan.search)
-    graph, front_end = graph_of(model, plan), front_end_of(model, device, options)
+    plan, front_end = opened(model, plan)
+    graph = front_end.graph
     check_plan(plan, graph, container, has_cpu=front_end.has_cpu_kernels)
     test = cache(partial(make_self_test, front_end))
     packed = CONTAINERS[container].pack(Cargo(graph, plan, model, stem, test))
@@ -113,15 +112,3 @@ def on_device(plan: Plan, device: Device, name: str) -> Plan:
             "Leave the device flags out, or plan again."
         )
     return replace(plan, device=device)
-
-
-def stale_notes(plan: Plan, name: str, is_allowed: bool) -> list[str]:
-    """A warning, if an earlier release made the plan with steps that are not proven."""
-    is_older = not (plan.must_be_proven or plan.search.allow_unproven)
-    if not (is_older and (found := unproven_steps(plan.device.npu, plan.steps))):
-        return []
-    remedy = "" if is_allowed else " Plan again before you flash it."
-    return [
-        f"{name} is from an earlier Cascader, and has unproven steps, which Arm's compilers"
-        f" never emit: {'; '.join(found)}.{remedy}"
-    ]

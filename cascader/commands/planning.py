@@ -17,11 +17,13 @@ from cascader.device.config import EthosuDeviceConfig, as_device
 from cascader.device.description import Device
 from cascader.errors import InputError, LimitError
 from cascader.files import StrPath
-from cascader.frontends.loader import format_of, load_graph
+from cascader.frontends.front_end import FrontEnd
+from cascader.frontends.loader import format_of, front_end_of
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import with_streams
 from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
 from cascader.options import Goal as Goal
+from cascader.program.graph_record import GraphRecord
 from cascader.program.plan_file import (
     FORMAT,
     VERSION,
@@ -31,6 +33,7 @@ from cascader.program.plan_file import (
     Point,
     Summary,
 )
+from cascader.records.writing import record_of
 from cascader.search import bounds, explanations
 from cascader.search.describe import Describer, summary_of, tensor_entries
 from cascader.search.explanations import Alternative
@@ -156,8 +159,8 @@ class Planner:
         """The graph of one of its plans."""
         return next(
             graph
-            for graph, entry in self._models.items()
-            if entry.options.leanness == plan.model.options.leanness
+            for graph, reading in self._models.items()
+            if reading.entry.options.leanness == plan.model.options.leanness
         )
 
     def alternatives(self, plan: Plan, part_id: int) -> list[Alternative]:
@@ -184,7 +187,7 @@ class Planner:
             plan = Plan(
                 format=FORMAT,
                 version=VERSION,
-                model=self._models[graph],
+                model=self._models[graph].entry,
                 device=self.device,
                 search=self.search,
                 summary=summary,
@@ -217,6 +220,7 @@ class Planner:
             tensors=tensor_entries(problem.graph),
             parts=describer.parts(),
             cascades=describer.cascades(),
+            graph=self._models[problem.graph].record,
         )
         return _with_unproven_named(plan)
 
@@ -257,32 +261,34 @@ def _with_unproven_named(plan: Plan) -> Plan:
     return replace(plan, model=model, unproven=tuple(found))
 
 
+class _Source:
+    """One graph of the model, and what its plans say of it."""
+
+    def __init__(self, front_end: FrontEnd, search: SearchOptions) -> None:
+        self._front_end, self._search = front_end, search
+        self.graph = with_streams(front_end.graph, search, front_end.device)
+        self.entry = _model_entry(front_end.model, self.graph, front_end.options)
+
+    @cached_property
+    def record(self) -> GraphRecord:
+        own = self._front_end
+        valued = with_streams(own.valued, self._search, own.device)
+        return record_of(self.graph, valued, own.constants)
+
+
 def _graphs_of(
     model: "StrPath | TEGraph | CascaderGraph",
     device: Device,
     read: ReadOptions,
     search: SearchOptions,
-) -> Iterator[tuple[CascaderGraph, ModelEntry]]:
+) -> Iterator[tuple[CascaderGraph, _Source]]:
     """The fastest graph, and then those that trade cycles for SRAM."""
     leanness: int | None = 0
     while leanness is not None:
-        read = replace(read, leanness=leanness)
-        graph = _graph_of(model, device, read)
-        planned = with_streams(graph, search, device)
-        yield planned, _model_entry(model, planned, read)
-        leanness = None if graph is model else graph.leaner
-
-
-def _graph_of(
-    model: "StrPath | TEGraph | CascaderGraph", device: Device, read: ReadOptions
-) -> CascaderGraph:
-    if isinstance(model, CascaderGraph):
-        return model
-    if isinstance(model, str | os.PathLike):
-        return load_graph(model, device, read)
-    from cascader.frontends.te.graph import create_cascader_graph
-
-    return create_cascader_graph(model, {}, device, read)
+        front_end = front_end_of(model, device, replace(read, leanness=leanness))
+        source = _Source(front_end, search)
+        yield source.graph, source
+        leanness = None if front_end.graph is model else front_end.graph.leaner
 
 
 def _model_entry(model: object, graph: CascaderGraph, read: ReadOptions) -> ModelEntry:

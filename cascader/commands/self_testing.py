@@ -35,7 +35,7 @@ def make_self_test(front_end: FrontEnd) -> SelfTest:
     try:
         return _most_telling(front_end, is_independent=True)
     except NoReference as error:
-        if any(part.target == "cpu" for part in graph.part_order):
+        if any(isinstance(part, CpuPart) for part in graph.part_order):
             raise InputError(f"A self-test needs the reference's outputs, but {error}.") from None
         return _most_telling(front_end, is_independent=False)
 

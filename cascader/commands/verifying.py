@@ -14,18 +14,21 @@ from cascader.containers.compiled import CompiledModel
 from cascader.containers.formats import container_of, read_compiled
 from cascader.errors import InputError
 from cascader.files import StrPath, read_bytes
-from cascader.frontends.loader import front_end_of, load_graph
+from cascader.frontends.front_end import FrontEnd
+from cascader.frontends.loader import front_end_of
 from cascader.frontends.tflite.model import MAX_FILE_BYTES
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import with_streams
+from cascader.migrations.plans import claims_proven, migrated
 from cascader.options import ReadOptions
 from cascader.program.plan_file import Plan
 from cascader.program.plan_io import read_plan
+from cascader.records.restoring import restored
 
 if TYPE_CHECKING:
     from cascader.frontends.te.graph import TEGraph
 
-__all__ = ["Verification", "graph_of", "verify", "verify_compiled"]
+__all__ = ["Verification", "graph_of", "opened", "verify", "verify_compiled"]
 
 
 def verify(
@@ -58,9 +61,9 @@ def verify(
     if constants is not None:
         options = replace(options, constants=str(constants))
     if isinstance(result, Plan):
-        _check_files(model, result, options)
-        subject = front_end_of(model, result.device, options)
-        return prove_plan(subject, result, progress, allow_unproven=allow_unproven)
+        plan, subject = opened(model, result, options)
+        allow_unproven |= not claims_proven(result)
+        return prove_plan(subject, plan, progress, allow_unproven=allow_unproven)
     if not isinstance(model, str | PathLike):
         raise InputError("A compiled model is verified against a model's file. Give its path.")
     return verify_compiled(
@@ -73,14 +76,28 @@ def verify(
     )
 
 
+def opened(model: object, plan: Plan, options: ReadOptions | None = None) -> tuple[Plan, FrontEnd]:
+    """The plan in today's version, and its model holding the plan's own graph.
+
+    Refuses a plan for another model. `options` replace those that the plan was read with.
+    """
+    options = options or plan.model.options
+    _check_files(model, plan, options)
+    subject = front_end_of(model, plan.device, options)
+    if isinstance(model, CascaderGraph):
+        graph = with_streams(model, plan.search, plan.device)
+        check_same_graph(graph, plan)
+        subject.adopt(graph, graph)
+        return plan, subject
+    if plan.graph is None:
+        plan = migrated(subject, plan)
+    subject.adopt(*restored(plan, subject.constants))
+    return plan, subject
+
+
 def graph_of(model: StrPath, plan: Plan) -> CascaderGraph:
-    """The graph that `plan` was made for. Refuses a plan for another model."""
-    _check_files(model, plan, plan.model.options)
-    graph = with_streams(
-        load_graph(model, plan.device, plan.model.options), plan.search, plan.device
-    )
-    check_same_graph(graph, plan)
-    return graph
+    """The graph that `plan` was made for."""
+    return opened(model, plan)[1].graph
 
 
 def _check_files(model: object, plan: Plan, options: ReadOptions) -> None:

@@ -9,10 +9,11 @@ from cascader.device.description import Device
 from cascader.operators.geometry import Shape
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
+from cascader.program.graph_record import GraphRecord
 from cascader.program.steps import COMMANDS_BUFFER, Buffer, Holding, Program, Step
 
 FORMAT: Final = "cascader-plan"
-VERSION = 2
+VERSION = 3
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
@@ -149,6 +150,7 @@ class Plan(Entry, frozen=True, kw_only=True):
     steps: tuple[Step, ...]
     runtime: RuntimeNeeds | None = None  # None in older plans
     unproven: tuple[str, ...] = ()  # what --allow-unproven admitted
+    graph: GraphRecord | None = None  # None until `migrations` has completed an older file
 
     @property
     def fallbacks(self) -> list[PartEntry]:
@@ -185,6 +187,5 @@ class Plan(Entry, frozen=True, kw_only=True):
 
     @property
     def must_be_proven(self) -> bool:
-        """Whether it was made to keep within what Arm's compilers emit. Older plans were not."""
-        read = self.model.options
-        return "proven" in read.rewrites and not (read.allow_unproven or self.search.allow_unproven)
+        """Whether it was made to keep within what Arm's compilers emit."""
+        return not (self.model.options.allow_unproven or self.search.allow_unproven)

@@ -3,11 +3,10 @@
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from cascader.errors import InputError
 from cascader.files import StrPath, read_text
-from cascader.options import REWRITES
+from cascader.program.graph_record import GraphRecord
 from cascader.program.plan_file import FORMAT, VERSION, Plan
 from cascader.program.well_formed import first_flaw
 
@@ -21,15 +20,21 @@ class _Header(msgspec.Struct):
 
 def encode_plan(plan: Plan) -> bytes:
     """JSON with a line for each key and for each entry of a list, so that plans diff well."""
-    encode = msgspec.json.Encoder().encode
-    lines = []
-    for key, value in msgspec.structs.asdict(plan).items():
-        if isinstance(value, tuple) and value:
-            text = b"[\n  " + b",\n  ".join(map(encode, value)) + b"\n ]"
+    return _in_lines(plan, b"") + b"\n"
+
+
+def _in_lines(entry: msgspec.Struct, indent: bytes) -> bytes:
+    encode, lines = msgspec.json.Encoder().encode, []
+    inner = b"\n " + indent
+    for key, value in msgspec.structs.asdict(entry).items():
+        if isinstance(value, GraphRecord):
+            text = _in_lines(value, indent + b" ")
+        elif isinstance(value, tuple) and value:
+            text = b"[" + b",".join(inner + b" " + encode(item) for item in value) + inner + b"]"
         else:
             text = encode(value)
-        lines.append(b" " + encode(key) + b": " + text)
-    return b"{\n" + b",\n".join(lines) + b"\n}\n"
+        lines.append(inner + encode(key) + b": " + text)
+    return b"{" + b",".join(lines) + b"\n" + indent + b"}"
 
 
 def read_plan(path: StrPath) -> Plan:
@@ -37,11 +42,14 @@ def read_plan(path: StrPath) -> Plan:
 
 
 def decode_plan(text: str | bytes, name: str = "The plan") -> Plan:
-    """A plan whose every id names something and whose sizes are sane. It may still be wrong."""
+    """A plan whose every id names something and whose sizes are sane. It may still be wrong.
+
+    One of an earlier version is read as it is. `migrations` completes it, given its model.
+    """
     remedy = "Write it again with `cascader plan MODEL --json FILE`."
     try:
         _check_header(msgspec.json.decode(text, type=_Header), name)
-        plan = _migrated(msgspec.json.decode(text, type=Plan))
+        plan = msgspec.json.decode(text, type=Plan)
     except msgspec.ValidationError as error:
         raise InputError(f"{name} is not a valid plan: {error}. {remedy}") from None
     except msgspec.DecodeError as error:
@@ -50,17 +58,9 @@ def decode_plan(text: str | bytes, name: str = "The plan") -> Plan:
         raise InputError(f"{name} is nested too deeply to be a plan. {remedy}") from None
     if flaw := first_flaw(plan):
         raise InputError(f"{name} is not a valid plan: {flaw}. {remedy}")
-    if unknown := sorted({*plan.model.options.rewrites} - {*REWRITES}):
-        raise InputError(f"{name} was made with the rewrite {unknown[0]!r}. Upgrade Cascader.")
+    if (plan.graph is None) != (plan.version < VERSION):
+        raise InputError(f"{name} is not a valid plan: its version and its keys differ. {remedy}")
     return plan
-
-
-def _migrated(plan: Plan) -> Plan:
-    """Later versions only add keys, which have defaults. Version 1 knew no rewrites."""
-    if plan.version > 1:
-        return plan
-    model = replace(plan.model, options=replace(plan.model.options, rewrites=()))
-    return replace(plan, version=VERSION, model=model)
 
 
 def _check_header(header: _Header, name: str) -> None:

@@ -7,6 +7,7 @@ replay to say.
 from collections.abc import Iterable, Iterator
 
 from cascader.operators.npu import ELEMENT_BYTES, Operation
+from cascader.program.graph_flaws import graph_flaws
 from cascader.program.plan_file import Plan
 from cascader.program.steps import (
     COMMANDS_BUFFER,
@@ -60,6 +61,12 @@ def _flaws(plan: Plan) -> Iterator[str]:
     for index, step in enumerate(plan.steps):
         if flaw := _step_flaw(step, parts, buffers, flawed):
             yield f"step {index} {flaw}"
+    if plan.graph:
+        tasks = [recipe.task for recipe in plan.graph.parts if recipe.task]
+        own = {task.operation for task in tasks} | {o for task in tasks for o, _ in task.chain}
+        if not all(map(_is_sane_operation, own - operations)):
+            yield "a Part has an operation that no register could hold"
+        yield from graph_flaws(plan, plan.graph)
 
 
 def _step_flaw(step: Step, parts: int, buffers: int, flawed: set[Operation]) -> str | None:

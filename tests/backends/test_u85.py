@@ -14,10 +14,9 @@ from cascader.commands.inspecting import inspect_compiled
 from cascader.commands.planning import Planner
 from cascader.containers.formats import parse_compiled
 from cascader.device.config import EthosuDeviceConfig
-from cascader.errors import CascaderError, InputError, VerificationError
+from cascader.errors import CascaderError, VerificationError
 from cascader.operators.npu import ELEMENT_BYTES, ELEMENTWISE, Kind
 from cascader.options import ReadOptions
-from cascader.program.plan_io import read_plan
 from cascader.program.steps import NpuStep
 from tests.support.tampering import FLIPS
 from tests.support.tflite_models import ModelBuilder
@@ -178,12 +177,6 @@ def test_a_16_bit_convolution_keeps_the_whole_multiplier_of_its_32_bit_bias(tmp_
     plan = cascader.plan(path, device_of(), allow_unproven=True)
     assert {step.operation.accumulator_bits for step in kernels(plan)} == {32}
     assert compile_plan(path, plan).verification.bit_exact
-
-
-def test_a_plan_of_the_first_release_is_to_be_made_again():
-    plan = read_plan(RELEASED / "attention.json")
-    with pytest.raises(InputError, match="Plan again"):
-        compile_plan(RELEASED / "attention.tflite", plan)
 
 
 @pytest.mark.parametrize("size", [(7, 9), (3, 3)])

@@ -78,7 +78,7 @@ def test_a_plan_for_another_model(planned, refusal, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 2', '"version": 3, "more": 0', "format version 3, and this Cascader reads"),
+        ('"version": 3', '"version": 4, "more": 0', "format version 4, and this Cascader reads"),
         ('"cascader-plan"', '"other"', "is not a plan"),
         ('"sram_bytes":', '"sram_byte":', "unknown field `sram_byte`"),
         ('"memory":"sram"', '"memory":"ram"', "Invalid enum value 'ram' - at `$.buffers["),

@@ -2,7 +2,7 @@
 
 import json
 
-import cascader
+from cascader.commands.planning import Planner
 from tests.support.tflite_models import ModelBuilder
 
 _NUMBERS = [0, 1, -1, 2, 3, 16, 255, 65535, 65536, 1 << 24, 1 << 31, 1 << 32, 1 << 63, -(1 << 70)]
@@ -15,8 +15,8 @@ def sample(folder, device="ethos-u55-256"):
     x = model.conv(model.on_cpu(model.input((1, 10, 6, 3), name="entrée 画像")), 16)
     x = model.add(x, model.unary("LOGISTIC", model.conv(model.depthwise(x), 16, 1)))
     path = model.save(folder / "model.tflite", model.max_pool(model.resize(x, (20, 12)), 3, 3))
-    frontier = cascader.plan(path, device, optimise="size").frontier
-    return path, cascader.plan(path, device, sram_bytes=frontier[len(frontier) // 2].sram_bytes)
+    planner = Planner(path, device)
+    return path, planner.plan_at(planner.frontier[len(planner.frontier) // 2])
 
 
 def _places(node):
@@ -34,7 +34,9 @@ def edited(text, random):
         return text[:at] + random.randbytes(random.randrange(3)) + text[at + random.randrange(9) :]
     plan = json.loads(text)
     for _ in range(random.choice([1, 1, 1, 2, 4])):
-        section = plan.get(random.choice(["steps"] * 4 + ["buffers"] * 2 + ["device", "model", ""]))
+        section = plan.get(
+            random.choice(["steps"] * 4 + ["buffers", "graph"] * 2 + ["device", "model", ""])
+        )
         places = list(_places(section if section and isinstance(section, dict | list) else plan))
         _edit(*random.choice(places), places, random)
     return json.dumps(plan).encode()

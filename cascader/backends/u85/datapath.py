@@ -117,7 +117,7 @@ def array_use(
 
 
 def ordering(npu: Npu, operation: Operation, dataflow: Dataflow) -> WeightOrder:
-    """The first release stated no micro-block, and its plans have room for the U55's streams."""
+    """A dataflow that states no micro-block has the U55's order, which no U85 can read."""
     if dataflow.micro_block is None:
         return u55_weights.ordering(npu, operation, dataflow)
     return weights.ordering(npu, operation, dataflow)

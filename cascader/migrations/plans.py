@@ -1,0 +1,128 @@
+"""An old plan as one of today's version, with the same steps at the same addresses."""
+
+from copy import copy
+from functools import cache, partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from cascader.checker.expectations import Expectations
+from cascader.checker.plan_proof import trial_of
+from cascader.checker.scaling import Array
+from cascader.device.description import Device
+from cascader.errors import VerificationError
+from cascader.frontends.front_end import SEED, FrontEnd
+from cascader.graph.cascader_graph import CascaderGraph
+from cascader.migrations.constants import Donors, NotRecovered
+from cascader.migrations.graphs import old_graph
+from cascader.migrations.regions import counted_from_zero, geometry_of
+from cascader.options import REWRITES, Leanness, ReadOptions
+from cascader.program.plan_file import VERSION, Plan
+from cascader.program.steps import NpuStep
+from cascader.program.well_formed import first_flaw
+from cascader.records.restoring import restored
+from cascader.records.writing import record_of
+
+# What an edited file's addresses and ids can make of arithmetic that trusts them.
+_NONSENSE = (LookupError, ValueError, ArithmeticError, StopIteration, AssertionError)
+
+
+class Obsolete(VerificationError):
+    """An old plan that only a new search can replace."""
+
+    def __init__(self, cause: str) -> None:
+        self.cause = cause
+        super().__init__(
+            f"The plan is from an earlier Cascader. It {cause}. `cascader compile --plan` plans "
+            "it again within the same memory."
+        )
+
+
+def migrated(subject: FrontEnd, plan: Plan) -> Plan:
+    """`plan` has no graph of its own. Raises Obsolete if it cannot be given one."""
+    causes = []
+    for donors in _donor_orders(subject, plan):
+        try:
+            return _with_graph(subject, plan, donors)
+        except NotRecovered as error:
+            causes.append(f"cannot be completed from its model, which does not tell {error}")
+        except VerificationError as error:
+            causes.append(f"does not compute what the model does ({str(error).rstrip('.')})")
+    raise Obsolete(causes[0])
+
+
+def claims_proven(plan: Plan) -> bool:
+    """Version 1 was planned before there was a proven set, so it is not at fault outside it."""
+    return plan.version > 1
+
+
+def check_encodable(plan: Plan) -> None:
+    """Version 1 knew neither the U85's micro-blocks nor its order of weights."""
+    kernels = (step for step in plan.steps if isinstance(step, NpuStep))
+    if plan.device.npu.traits.has_extended_operators and any(
+        s.micro_block is None for s in kernels
+    ):
+        raise Obsolete("has a U55's blocks and weights, which a U85 cannot run")
+
+
+def _donor_orders(subject: FrontEnd, plan: Plan) -> list[list[FrontEnd]]:
+    """The model as read with the plan's rewrites, and with none; and the other way round.
+
+    Both leave dense layers whole, since bands are cut from those.
+    """
+    stored = plan.model.options
+    lean = min(stored.leanness, Leanness.LEAN_FORMS)
+    rewrites = tuple(name for name in REWRITES if name in stored.rewrites)
+    both = [
+        replace(stored, rewrites=names, leanness=lean, strict=False) for names in (rewrites, ())
+    ]
+    first, second = (_reading(subject, plan.device, each) for each in both)
+    orders = [[first, second], [second, first]]
+    return orders if plan.version > 1 else orders[::-1]
+
+
+def _reading(subject: FrontEnd, device: Device, options: ReadOptions) -> FrontEnd:
+    return type(subject)(
+        subject.model, device, replace(options, constants=subject.options.constants)
+    )
+
+
+def _with_graph(subject: FrontEnd, plan: Plan, readings: list[FrontEnd]) -> Plan:
+    network = cache(subject.network)
+
+    def graph_from(attribute: str) -> CascaderGraph:
+        graphs = [partial(getattr, reading, attribute) for reading in readings]
+        return old_graph(plan, geometry, Donors(graphs, network()))
+
+    try:
+        geometry = geometry_of(plan)
+        valued = graph_from("valued")
+        graph = valued if readings[0].valued is readings[0].graph else graph_from("graph")
+    except _NONSENSE:
+        raise NotRecovered("what its steps compute") from None
+    record = record_of(graph, valued, subject.constants)
+    if plan.version == 1:  # which had no rewrites, and so no key for them
+        model = replace(plan.model, options=replace(plan.model.options, rewrites=()))
+        plan = replace(plan, model=model)
+    plan = replace(plan, version=VERSION, steps=counted_from_zero(plan.steps), graph=record)
+    if flaw := first_flaw(plan):
+        raise NotRecovered(f"what its steps compute: {flaw}")
+    _check_values(subject, plan, readings[0].valued)
+    return plan
+
+
+def _check_values(subject: FrontEnd, plan: Plan, today: CascaderGraph) -> None:
+    """Hold the graph to the reference, or where there is none to today's graph."""
+    holder, random = copy(subject), np.random.default_rng(SEED)
+    holder.adopt(*restored(plan, subject.constants))
+    trial = trial_of(holder, random)
+    reference = trial.reference
+    if trial.refusal is not None:
+        inputs = dict(zip(today.input_tensors, trial.inputs.values(), strict=True))
+        values = Expectations(today, inputs, {}, random).values
+        by_source: dict[int | None, Array] = {
+            t.source: values[t] for t in today.tensor_order if t.source is not None
+        }
+        written = (t for t in holder.valued.tensor_order if t.producers and t.source in by_source)
+        reference = {t: by_source[t.source].reshape(t.shape) for t in written}
+    Expectations(holder.valued, trial.inputs, reference, random)
