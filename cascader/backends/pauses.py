@@ -5,6 +5,7 @@ has lost its registers and lookup tables after it. Memory is left as it was.
 """
 
 from collections.abc import Container, Iterator, Sequence
+from itertools import groupby
 
 from cascader.backends.synchronise import synchronise
 from cascader.device.description import Device
@@ -18,6 +19,7 @@ from cascader.program.steps import (
     Program,
     Step,
 )
+from cascader.program.timeline import Timeline
 
 
 def with_pauses(program: Program, device: Device, before: Container[int]) -> Program:
@@ -31,12 +33,19 @@ def with_pauses(program: Program, device: Device, before: Container[int]) -> Pro
     return synchronise(program._replace(steps=tuple(steps)), device)
 
 
-def table_loads(steps: Sequence[Step]) -> dict[int, list[int]]:
+def call_lengths(steps: Sequence[Step], timeline: Timeline, device: Device) -> list[int]:
+    """The cycles of each call of the driver, with what the call itself takes."""
+    both = zip(steps, timeline.charged.tolist(), strict=True)
+    runs = groupby(both, lambda each: isinstance(each[0], CpuStep))
+    return [device.call_cycles + sum(n for _, n in run) for on_cpu, run in runs if not on_cpu]
+
+
+def _table_loads(steps: Sequence[Step]) -> dict[int, list[int]]:
     """For each kernel that looks values up, the positions of the transfers that load its tables."""
     latest: dict[int, int] = {}  # by offset in the table memory
     loads: dict[int, list[int]] = {}
     for position, step in enumerate(steps):
-        if _loads_table(step):
+        if loads_a_table(step):
             assert isinstance(step, DmaStep)
             latest[step.destination.offset] = position
         elif isinstance(step, NpuStep):
@@ -46,7 +55,7 @@ def table_loads(steps: Sequence[Step]) -> dict[int, list[int]]:
     return loads
 
 
-def _loads_table(step: Step) -> bool:
+def loads_a_table(step: Step) -> bool:
     return isinstance(step, DmaStep) and step.destination.buffer == TABLE_BUFFER
 
 
@@ -54,7 +63,7 @@ def _with_tables_reloaded(
     steps: Sequence[Step], before: Container[int]
 ) -> Iterator[tuple[bool, Step]]:
     """Each step, and whether a call starts with it. No table is loaded for a later call."""
-    loads = table_loads(steps)
+    loads = _table_loads(steps)
     calls, call = [], 0
     for position in range(len(steps)):
         call += position in before
@@ -63,7 +72,7 @@ def _with_tables_reloaded(
     loaded_in: dict[int, int] = {}  # the latest call to have made each transfer
     call = 0
     for position, step in enumerate(steps):
-        if _loads_table(step):
+        if loads_a_table(step):
             wanted = [position] if position in useful else []
         else:
             own = dict.fromkeys(loads.get(position, ()))

@@ -27,6 +27,7 @@ from cascader.graph.tensor import Tensor
 from cascader.integers import Ints
 from cascader.operators.geometry import NO_PADDING, Shape
 from cascader.operators.npu import READS_ALL_CHANNELS, Filter, Kind, Operation, Upscale
+from cascader.operators.rows import PAUSE
 from cascader.program.plan_file import Plan
 from cascader.program.steps import Buffer, CpuStep, DmaStep, FeatureMap, Holding, NpuStep, Span
 
@@ -221,6 +222,8 @@ class PlanReplay(Machine):
         return result if is_exact else arranged(step.operation, outcome.stored[box]), tags
 
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
+        if step == CpuStep(PAUSE, (), (), step.cycles):
+            return self._lend_fast_memory()
         part = None if step.part is None else self._graph.part_order[step.part]
         if part and _is_on_cpu(part) and step.written_piece:
             return self._run_stripe(part, step, reads, writes[0])
@@ -244,6 +247,12 @@ class PlanReplay(Machine):
             self.arenas.data[access.where] = raw_bytes(result)
             self.arenas.tags[access.where] = self._tags.written_by(part, tensor)
         return None
+
+    def _lend_fast_memory(self) -> None:
+        """Another model may run during a pause."""
+        if self._plan.device.dedicated_sram:
+            start = self.arenas.bases[Memory.SRAM]
+            self.arenas.poison(Extent(start, start + self.program.extent_bytes(Memory.SRAM)))
 
     def _reachable(self, part: Part) -> set[Memory]:
         streams = [Memory.STREAM] * isinstance(part, RowCopy)

@@ -6,6 +6,7 @@ from cascader.checker.findings import quoted
 from cascader.checker.traffic import Traffic
 from cascader.device.memory import Memory
 from cascader.errors import VerificationError
+from cascader.operators.rows import PAUSE
 from cascader.program.plan_file import Plan
 from cascader.program.steps import CpuStep
 
@@ -50,7 +51,8 @@ def check_sums(plan: Plan, totals: Traffic) -> None:
     sums = {
         "macs": sum(part.macs for part in plan.parts),
         "cycles": sum(part.cycles for part in plan.parts if part.target != "cpu"),
-        "cpu_cycles": sum(part.cycles for part in plan.parts if part.target == "cpu"),
+        "cpu_cycles": sum(part.cycles for part in plan.parts if part.target == "cpu")
+        + sum(s.cycles for s in plan.steps if isinstance(s, CpuStep) and s.op == PAUSE),
     }
     for key, total in sums.items():
         if (claimed := getattr(summary, key)) != total:

@@ -24,7 +24,8 @@ def for_generated_c(plan: Plan, graph: CascaderGraph) -> Plan:
         driver_calls=sum(not isinstance(run, CpuStep) for run in split_runs(plan.program, {})),
     )
     notes = (*_warnings(graph, plan.device, plan.search), *plan.model.notes)
-    return replace(plan, summary=summary, model=replace(plan.model, notes=notes), runtime=None)
+    model = replace(plan.model, notes=tuple(dict.fromkeys(notes)))
+    return replace(plan, summary=summary, model=model, runtime=None)
 
 
 def _warnings(graph: CascaderGraph, device: Device, search: SearchOptions) -> Iterator[str]:

@@ -18,6 +18,7 @@ from cascader.errors import InputError
 from cascader.judgement import total_sram_bytes
 from cascader.operators.geometry import Shape, Window
 from cascader.operators.npu import Kind
+from cascader.operators.rows import PAUSE
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, NpuStep
 from cascader.program.timeline import Timeline, time_program
@@ -125,7 +126,9 @@ def inspect_compiled(
     by_bound: Counter[Bound] = Counter()
     for bound, cycles in zip(timeline.bound, timeline.charged.tolist(), strict=True):
         by_bound[bound] += cycles
-    on_cpu = tuple(step.op for step in program.steps if isinstance(step, CpuStep))
+    on_cpu = tuple(
+        step.op for step in program.steps if isinstance(step, CpuStep) and step.op != PAUSE
+    )
     on_cpu += model.outside_operators
     sram_bytes = program.extent_bytes(Memory.SRAM)
     flash_bytes = program.extent_bytes(Memory.FLASH) + model.command_bytes

@@ -33,14 +33,28 @@ def lower_with(
     lowered = lower(floorplan, budget_bytes, residents.constants)
     variables = floorplan.runs.problem.graph.variable_ids
     program = with_copies(lowered.program, residents.constants)
-    room_bytes = payload_bytes(program)
-    # Addresses decide which registers are written again, so the commands may outgrow their room.
+    program = with_commands(program, payload_bytes(program)) if residents.commands else program
+    program = synchronise(kept_first(program, Memory.SRAM, variables), device)
+    return replace_fields(lowered, program=with_room_for_commands(program, device))
+
+
+def with_room_for_commands(program: Program, device: Device) -> Program:
+    """With all that lies above resident commands moved up, if they have outgrown their room.
+
+    Addresses decide which registers are written again, so one move may call for another.
+    """
     while True:
-        placed = with_commands(program, room_bytes) if residents.commands else program
-        placed = synchronise(kept_first(placed, Memory.SRAM, variables), device)
-        if not residents.commands or payload_bytes(placed) <= room_bytes:
-            return replace_fields(lowered, program=placed)
-        room_bytes = payload_bytes(placed)
+        room = next((b for b in program.buffers if b.copy_of == COMMANDS_BUFFER), None)
+        if room is None or (lacking := payload_bytes(program) - room.size) <= 0:
+            return program
+        buffers = [
+            replace(b, offset=b.offset + lacking)
+            if b.memory is room.memory and b.offset > room.offset
+            else b
+            for b in program.buffers
+        ]
+        buffers[room.id] = replace(room, size=room.size + lacking)
+        program = synchronise(program._replace(buffers=tuple(buffers)), device)
 
 
 def with_copies(program: Program, offsets: Collection[int]) -> Program:
