@@ -31,6 +31,7 @@ REWRITES: tuple[str, ...] = (
     "banded-dense",  # on a flattened map, a band of rows at a time
     "cancelled-transposes",
     "fusion-through-joins",  # a function of a concatenation joins the producers of its pieces
+    "tables",  # for a function of 8 bits that several layers spell out
     "row-pools",  # a global pool takes each row first
     "stated-shapes",  # a transposed convolution whose output shape is an input takes the stated one
 )

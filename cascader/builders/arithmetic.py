@@ -14,12 +14,13 @@ from cascader.builders.fixed_point import narrowed, rescaled, wide
 from cascader.builders.windows import Margins, Pair, Slide, image_shape, window_of
 from cascader.errors import InputError
 from cascader.legalize.building.fixed_point import mean_scale, quantize_scale, value_range
+from cascader.legalize.building.stating import addition_gain
 from cascader.legalize.rules import activations, tables
-from cascader.legalize.rules.elementwise import addition_gain
 from cascader.operators.layers import Quantization, Unary, UnaryFunction
 
 _BYTES = ("int8", "uint8")
-_FUNCTIONS = [function.value for function in UnaryFunction if function != UnaryFunction.QUANTIZE]
+_NO_CURVES = (UnaryFunction.QUANTIZE, UnaryFunction.CLZ, UnaryFunction.LOOKUP)
+_FUNCTIONS = [function.value for function in UnaryFunction if function not in _NO_CURVES]
 _USUAL_SCALES = {"logistic": (1 / 256, 0), "tanh": (1 / 128, 128)}  # zero points above the least
 
 

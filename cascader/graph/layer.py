@@ -1,7 +1,9 @@
 """A model as a front end read it, before anything is decided about the NPU."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from cascader.graph.part import Part, TESubgraph
 from cascader.graph.tensor import Tensor
 from cascader.operators.layers import Operator
 
@@ -18,6 +20,14 @@ class Layer:
     source: int | None = None  # the front end's number for the operator
     inexact: str | None = None  # how the NPU's result can differ, where the front end knows
     aside: str = ""  # tells apart the layers that a rewrite made of one, as in " (again)"
+    is_assumed: bool = False  # ones stand in for constants that have no values yet
+    subgraph: TESubgraph | None = None  # that it was matched from
+    supplied: Part | None = None  # by a user's matcher; it takes the place of the layer's Part
+
+    @property
+    def has_effects(self) -> bool:
+        tensors = filter(None, (*self.inputs, *self.outputs))
+        return not self.outputs or any(tensor.is_variable for tensor in tensors)
 
     @property
     def macs(self) -> int:
@@ -33,3 +43,15 @@ class Network:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     notes: tuple[str, ...] = ()  # assumptions and warnings that the report must state
+    has_cpu: bool = True  # a layer that the NPU cannot run has somewhere else to go
+
+
+def needed_layers(layers: Sequence[Layer], outputs: Iterable[Tensor]) -> list[Layer]:
+    """Those behind `outputs`, and those with effects. A constant needs no layer."""
+    wanted: set[Tensor | None] = set(outputs)
+    kept = []
+    for layer in reversed(layers):
+        if layer.has_effects or any(t in wanted and not t.is_constant for t in layer.outputs):
+            kept.append(layer)
+            wanted.update(layer.inputs)
+    return kept[::-1]

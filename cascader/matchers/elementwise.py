@@ -10,7 +10,7 @@ import numpy as np
 
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.fixed_point import value_range
-from cascader.legalize.rules.elementwise import plain, quantized
+from cascader.legalize.building.stating import addition_gain, of_quantized
 from cascader.matchers.epilogue import NARROW, Do, Peeled, Step, is_widening, peelings
 from cascader.matchers.expressions import (
     Call,
@@ -26,18 +26,16 @@ from cascader.matchers.formula import Requantization, Round, formula_of
 from cascader.matchers.indices import broadcasts
 from cascader.matchers.match import Match
 from cascader.matchers.rescaling import clamp_of, fit, saturates
-from cascader.operators.integer import Pointwise
-from cascader.operators.layers import Quantization, Rescale
-from cascader.operators.npu import Kind, Operation, Scale
+from cascader.operators.layers import Binary, BinaryFunction, Quantization, Rescale
+from cascader.operators.npu import Scale
 
-_KINDS: dict[str, Kind] = {
-    Fn.ADD: Kind.ADD,
-    Fn.SUB: Kind.SUB,
-    Fn.MUL: Kind.MUL,
-    Fn.MIN: Kind.MIN,
-    Fn.MAX: Kind.MAX,
+_FUNCTIONS: dict[str, BinaryFunction] = {
+    Fn.ADD: BinaryFunction.ADD,
+    Fn.SUB: BinaryFunction.SUB,
+    Fn.MUL: BinaryFunction.MUL,
+    Fn.MIN: BinaryFunction.MINIMUM,
+    Fn.MAX: BinaryFunction.MAXIMUM,
 }
-_NAMES = {Kind.SUB: "subtract", Kind.MUL: "multiply", Kind.MIN: "minimum", Kind.MAX: "maximum"}
 _MOST_FACTOR = (1 << 15) - 1
 
 
@@ -63,15 +61,18 @@ def match_binary(stage: Computation) -> Match | None:
     if "int" not in stage.dtype:
         return None
     for core, steps in reversed(peelings(stage.body, stage.axes)):
-        if not (isinstance(core, Call) and core.function in _KINDS and "int" in core.dtype):
+        if not (isinstance(core, Call) and core.function in _FUNCTIONS and "int" in core.dtype):
             continue
         a, b = _operands(core.args, stage.axes)
         if a is None or b is None or a.source.dtype != b.source.dtype:
             continue
-        kind, is_widened = _KINDS[core.function], a.source.dtype != core.dtype
-        if not is_widened and (kind in (Kind.ADD, Kind.MUL) or (steps and kind is Kind.SUB)):
+        function, is_widened = _FUNCTIONS[core.function], a.source.dtype != core.dtype
+        if not is_widened and (
+            function in (BinaryFunction.ADD, BinaryFunction.MUL)
+            or (steps and function is BinaryFunction.SUB)
+        ):
             continue
-        match = _binary(kind, a, b, (Step(Do.CAST, (), core.dtype), *steps), stage.dtype)
+        match = _binary(function, a, b, (Step(Do.CAST, (), core.dtype), *steps), stage.dtype)
         shapes = (a.source.shape, b.source.shape)
         if match and math.prod(np.broadcast_shapes(*shapes)) == math.prod(stage.shape):
             return match
@@ -120,40 +121,56 @@ def _operand(peeled: Peeled, axes: Sequence[Var]) -> _ScaledOperand | None:
 
 
 def _binary(
-    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, steps: Sequence[Step], dtype: str
+    function: BinaryFunction,
+    a: _ScaledOperand,
+    b: _ScaledOperand,
+    steps: Sequence[Step],
+    dtype: str,
 ) -> Match | None:
-    formula = formula_of(steps, _span(kind, a, b), None)
+    formula = formula_of(steps, _span(function, a, b), None)
     if formula is None:
         return None
     if Round.TWICE in (a.formula.rounding, b.formula.rounding):
-        found = _as_tflite(kind, a, b, formula, dtype)
-    elif kind in (Kind.MIN, Kind.MAX):
+        found = _as_tflite(function, a, b, formula, dtype)
+    elif function in (BinaryFunction.MINIMUM, BinaryFunction.MAXIMUM):
         is_plain = all(f.only_clamps for f in (a.formula, b.formula, formula))
-        operation = plain(kind, dtype).but(clamp=clamp_of(formula, dtype))
-        found = (operation, None) if is_plain and dtype == a.source.dtype else None
+        operator = Binary(function, rescale=Rescale(clamp=clamp_of(formula, dtype)))
+        found = (operator, None) if is_plain and dtype == a.source.dtype else None
     else:
-        found = _rescaled(kind, a, b, formula, dtype)
+        found = _rescaled(function, a, b, formula, dtype)
     if found is None:
         return None
-    return Match(_NAMES.get(kind, kind.value), Pointwise(found[0]), (a.source, b.source), found[1])
+    return Match(found[0].op_name, found[0], (a.source, b.source), found[1])
 
 
-def _span(kind: Kind, a: _ScaledOperand, b: _ScaledOperand) -> tuple[float, float]:
-    combine = {Kind.ADD: np.add, Kind.SUB: np.subtract, Kind.MUL: np.multiply}.get(kind, np.maximum)
+def _span(function: BinaryFunction, a: _ScaledOperand, b: _ScaledOperand) -> tuple[float, float]:
+    combine = {
+        BinaryFunction.ADD: np.add,
+        BinaryFunction.SUB: np.subtract,
+        BinaryFunction.MUL: np.multiply,
+    }.get(function, np.maximum)
     corners = combine.outer(a.ends, b.ends)
     return corners.min(), corners.max()
 
 
-_Found = tuple[Operation, str | None] | None
+_Found = tuple[Binary, str | None] | None
 
 
 def _as_tflite(
-    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, formula: Requantization, dtype: str
+    function: BinaryFunction,
+    a: _ScaledOperand,
+    b: _ScaledOperand,
+    formula: Requantization,
+    dtype: str,
 ) -> _Found:
     """TFLite's add, whose operands are each rescaled to twice the larger of their scales."""
-    unit = 1 << (15 if a.source.dtype == "int16" else 20)
+    unit = 1 << addition_gain(a.source.dtype)
     roundings = {f.rounding for f in (a.formula, b.formula, formula)}
-    if kind not in (Kind.ADD, Kind.SUB) or roundings != {Round.TWICE} or dtype not in NARROW:
+    if (
+        function not in (BinaryFunction.ADD, BinaryFunction.SUB)
+        or roundings != {Round.TWICE}
+        or dtype not in NARROW
+    ):
         return None
     least, most = value_range(dtype)
     if max(a.gain, b.gain) * 2 != unit or formula.offset[0] or formula.gain[0] <= 0:
@@ -163,21 +180,25 @@ def _as_tflite(
     first, second = (Quantization((float(x.gain),), (x.zero_point,)) for x in (a, b))
     result = Quantization((float(1 / formula.gain[0]),), (formula.zero_point,))
     clamp = clamp_of(formula, dtype)
-    operation = quantized(kind, (a.source.dtype, dtype), (first, second, result), clamp)
-    return operation, saturates(formula.wraps) if formula.wraps else None
+    operator = of_quantized(Binary(function), a.source.dtype, (first, second, result), clamp)
+    return operator, saturates(formula.wraps) if formula.wraps else None
 
 
 def _rescaled(
-    kind: Kind, a: _ScaledOperand, b: _ScaledOperand, formula: Requantization, dtype: str
+    function: BinaryFunction,
+    a: _ScaledOperand,
+    b: _ScaledOperand,
+    formula: Requantization,
+    dtype: str,
 ) -> _Found:
     """There is no bias, but a sum can take one out of its operands' zero points."""
     factors, (least, most) = (int(a.gain), int(b.gain)), value_range(a.source.dtype)
-    if max(factors) > (1 if kind is Kind.MUL else _MOST_FACTOR):
+    if max(factors) > (1 if function is BinaryFunction.MUL else _MOST_FACTOR):
         return None
-    signs = (factors[0], -factors[1] if kind is Kind.SUB else factors[1])
+    signs = (factors[0], -factors[1] if function is BinaryFunction.SUB else factors[1])
 
     def zero_points(bias: int) -> tuple[int, int] | None:
-        if kind is Kind.MUL or a.source.dtype == "int32":
+        if function is BinaryFunction.MUL or a.source.dtype == "int32":
             return None if bias else (a.zero_point, b.zero_point)
         first = min(max(a.zero_point - bias // signs[0], least), most)
         moved, left = divmod(bias - (a.zero_point - first) * signs[0], signs[1])
@@ -188,15 +209,8 @@ def _rescaled(
     points = fitted and zero_points(int(fitted.bias[0]))
     if not (fitted and points):
         return None
-    operation = rescaling(kind, a.source.dtype, dtype, fitted.rescale)
-    operation = operation.but(ifm_zero_point=points[0], ifm2_zero_point=points[1])
-    return operation.but(scale_a=Scale(factors[0]), scale_b=Scale(factors[1])), fitted.inexact
-
-
-def rescaling(kind: Kind, source: str, result: str, rescale: Rescale) -> Operation:
-    return plain(kind, source, result).but(
-        output_scale=rescale.scales[0],
-        rounding=rescale.rounding,
-        ofm_zero_point=rescale.output_zero_point,
-        clamp=rescale.clamp,
+    operands = tuple(
+        Rescale((Scale(factor),), input_zero_point=point)
+        for factor, point in zip(factors, points, strict=True)
     )
+    return Binary(function, rescale=fitted.rescale, operands=operands), fitted.inexact

@@ -25,11 +25,10 @@ from cascader.matchers.filters import with_rescale
 from cascader.matchers.formula import Requantization, Round, formula_of
 from cascader.matchers.indices import linear, plain_axes
 from cascader.matchers.match import Match, viewed
-from cascader.matchers.rescaling import clamp_of, fit, saturates
+from cascader.matchers.rescaling import Fitted, clamp_of, fit, saturates
 from cascader.matchers.windows import MatchedWindow, PaddedInput, as_nhwc, feature_maps, sliding
 from cascader.operators import layers
 from cascader.operators.geometry import NO_PADDING, Window
-from cascader.operators.integer import RescaledPool
 from cascader.operators.layers import Pool2D, Reduction, Rescale
 
 _ROUNDS_TO_NEAREST = "the NPU rounds a padded average to the nearest, so a result can differ by 1"
@@ -68,7 +67,7 @@ def _extreme(
         clamp = clamp_of(formula, data.dtype)
     if fold.function is Fn.MAX and (slides := _pool_window(source, stage.axes, fold.axes)):
         pool = Pool2D(Reduction.MAX, slides.window, slides.padding)
-        operator = RescaledPool(pool, Rescale((), clamp=clamp)) if clamp else pool
+        operator = replace(pool, rescale=Rescale((), clamp=clamp))
         return _as_nhwc(Match("max_pool2d", operator, (data,)), stage)
     axes = None if clamp else _whole_axes(source, stage.axes, fold.axes)
     if axes is None:
@@ -94,10 +93,24 @@ def _sum(
         formula = _formula(source, peeled)
         inexact = saturates(formula.wraps) if formula and formula.wraps else None
         return Match("backward_vadd", layers.Reduce(Reduction.SUM, axes), (data,), inexact)
+    mean = _mean(stage, source, peeled, axes, "avg_pool2d" if slides else "mean") if axes else None
+    if mean and (formula := _formula(source, peeled)) and formula.rounding is Round.TWICE:
+        return mean  # as TFLite has it
     if slides:
         match = _window_sum(stage, source, peeled, slides, "avg_pool2d")
         return match and _as_nhwc(match, stage)
-    return None if axes is None else _axis_sum(stage, source, peeled, axes)
+    return None if axes is None else _axis_sum(stage, source, peeled, axes) or mean
+
+
+def _mean(
+    stage: Computation, source: PaddedInput, peeled: Peeled, axes: tuple[int, ...], op: str
+) -> Match | None:
+    data, formula = source.load.stage, _formula(source, peeled)
+    taps = math.prod(data.shape[axis] for axis in axes)
+    fitted = _without_bias(source, formula, taps) if formula and data.dtype == stage.dtype else None
+    if fitted is None:
+        return None
+    return Match(op, layers.Reduce(Reduction.MEAN, axes, fitted.rescale), (data,), fitted.inexact)
 
 
 def _axis_sum(
@@ -139,10 +152,10 @@ def _window_sum(
         is_mean = not source.zero_point and _is_mean(formula, window.height * window.width)
         if is_mean and (counted or formula.rounding is Round.AWAY):
             inexact = None if formula.rounding is Round.AWAY else _ROUNDS_TO_NEAREST
-            operator = RescaledPool(pool, Rescale((), clamp=clamp)) if clamp else pool
+            operator = replace(pool, rescale=Rescale((), clamp=clamp))
             return Match(op, operator, (data,), inexact)
-        if not counted and (match := _scaled_pool(op, pool, source, formula)):
-            return match
+        if not counted and (fitted := _without_bias(source, formula, window.height * window.width)):
+            return Match(op, replace(pool, rescale=fitted.rescale), (data,), fitted.inexact)
     if counted or (depth or stage.shape[-1]) != stage.shape[-1]:
         return None
     # What a pool cannot do exactly, a depthwise convolution can: it has a bias, and counts padding.
@@ -151,22 +164,19 @@ def _window_sum(
     return match and replace(match, op=op)
 
 
-def _scaled_pool(
-    op: str, pool: Pool2D, source: PaddedInput, formula: Requantization
-) -> Match | None:
-    """A pool has no bias, but its input's zero point comes off every tap."""
-    data, taps = source.load.stage, pool.window.height * pool.window.width
-    least, most = value_range(data.dtype)
+def _without_bias(source: PaddedInput, formula: Requantization, taps: int) -> Fitted | None:
+    """A sum has no bias, but its input's zero point comes off every tap."""
+    dtype = source.load.stage.dtype
+    least, most = value_range(dtype)
 
     def can_add(bias: int) -> bool:
         return bias % taps == 0 and least <= source.zero_point - bias // taps <= most
 
-    fitted = None if formula.is_per_channel else fit(formula, data.dtype, can_add)
+    fitted = None if formula.is_per_channel else fit(formula, dtype, can_add)
     if fitted is None or not fitted.rounds_alike:
         return None
     zero_point = int(source.zero_point - fitted.bias[0] // taps)
-    rescale = replace(fitted.rescale, input_zero_point=zero_point)
-    return Match(op, RescaledPool(pool, rescale), (data,), fitted.inexact)
+    return fitted._replace(rescale=replace(fitted.rescale, input_zero_point=zero_point))
 
 
 def _formula(source: PaddedInput, peeled: Peeled) -> Requantization | None:

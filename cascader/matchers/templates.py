@@ -13,7 +13,6 @@ from cascader.matchers.expressions import Call, Computation, Element, Expr, Fn, 
 from cascader.matchers.match import Match
 from cascader.matchers.stages import key_of, read_stages
 from cascader.operators import layers
-from cascader.operators.integer import TableSoftmax
 
 _TOPI_MODES = {
     "asymmetric": (False, False),
@@ -50,7 +49,9 @@ def _table_softmax(stage: Computation) -> Match | None:
     ):
         return None
     entries = assumed(table.element, table.axes)
-    return None if entries is None else Match("softmax", TableSoftmax(entries), (x,))
+    if entries is None:
+        return None
+    return Match("softmax", layers.Softmax(exponentials=tuple(entries.tolist())), (x,))
 
 
 def match_bilinear(stage: Computation) -> Match | None:

@@ -7,8 +7,6 @@ import numpy as np
 
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.fixed_point import value_range
-from cascader.legalize.rules.elementwise import plain
-from cascader.matchers.elementwise import rescaling
 from cascader.matchers.epilogue import NARROW, Peeled, peelings
 from cascader.matchers.evaluation import UnknownValueError, evaluate, placeholders
 from cascader.matchers.expressions import (
@@ -30,9 +28,16 @@ from cascader.matchers.match import Interim, Match, viewed
 from cascader.matchers.rescaling import clamp_of, fit, saturates
 from cascader.matchers.windows import PaddedInput
 from cascader.operators.geometry import POINT
-from cascader.operators.integer import Lookup, Pointwise
-from cascader.operators.layers import DepthwiseConv2D
-from cascader.operators.npu import UNIT, Kind, Operation, Scale
+from cascader.operators.layers import (
+    AS_IS,
+    Binary,
+    BinaryFunction,
+    DepthwiseConv2D,
+    Rescale,
+    Unary,
+    UnaryFunction,
+)
+from cascader.operators.npu import Rounding, Scale
 
 _BYTES = ("int8", "uint8")
 _MOST_TABLE_STAGES = 32
@@ -82,14 +87,9 @@ def _narrow(stage: Computation, peeled: Peeled, formula: Requantization) -> Matc
     least, most = value_range(load.dtype)
     fitted = fit(formula, stage.dtype, lambda bias: least <= -bias <= most)
     if fitted and fitted.rounds_alike and not formula.is_per_channel:
-        is_pool = stage.dtype != "int32"  # which a pool cannot write
-        operation = rescaling(Kind.ADD, load.dtype, stage.dtype, fitted.rescale)
-        if is_pool:
-            operation = operation.but(kind=Kind.AVERAGE_POOL, ifm2_dtype=None)
-        operation = operation.but(
-            ifm_zero_point=-int(fitted.bias[0]), scalar=None if is_pool else 0
-        )
-        return Match("", Pointwise(operation), (load.stage,), fitted.inexact)
+        rescale = replace(fitted.rescale, input_zero_point=-int(fitted.bias[0]))
+        operator = Unary(UnaryFunction.QUANTIZE, rescale=rescale)
+        return Match("", operator, (load.stage,), fitted.inexact)
     if not stage.axes:
         return None
     # A depthwise convolution of one tap has a bias and a scale for each channel.
@@ -113,13 +113,13 @@ def _wide(stage: Computation, peeled: Peeled, formula: Requantization) -> Match 
     rescale = replace(fitted.rescale, scales=(Scale(1, int(shifts[0])),))
     bias = _constant(f"{stage.name}/bias", fitted.bias, "int32")
     if formula.gain.size == 1 and multipliers[0] == 1:
-        last = Pointwise(rescaling(Kind.ADD, "int32", stage.dtype, rescale))
+        last = Binary(BinaryFunction.ADD, rescale=rescale)
         return Match("", last, (load.stage, bias), fitted.inexact)
     source: Computation | Interim = load.stage
     if formula.offset.size > 1 or fitted.bias[0]:
-        biased = Match("add", Pointwise(plain(Kind.ADD, "int32")), (source, bias))
+        biased = Match("add", Binary(BinaryFunction.ADD, rescale=AS_IS), (source, bias))
         source = Interim(biased, stage.shape, "int32")
-    last = Pointwise(rescaling(Kind.MUL, "int32", stage.dtype, rescale))
+    last = Binary(BinaryFunction.MUL, rescale=rescale)
     factor = _constant(f"{stage.name}/multiplier", multipliers, "int32")
     return Match("", last, (source, factor), fitted.inexact)
 
@@ -134,8 +134,8 @@ def _absolute(stage: Computation) -> Match | None:
             Fn.SELECT, (Call(Fn.GE, (Element() as x, Const(0))), same, Call(Fn.SUB, negated))
         ):
             if same == x and negated == (Const(0, x.dtype), x) and is_pointwise(x, stage.axes):
-                operation = Operation(Kind.ABS, x.dtype, x.dtype, output_scale=UNIT)
-                return Match("abs", Pointwise(operation), (x.stage,), saturates(x.dtype))
+                operator = Unary(UnaryFunction.ABS, rescale=Rescale(rounding=Rounding.DOUBLE))
+                return Match("abs", operator, (x.stage,), saturates(x.dtype))
     return None
 
 
@@ -157,7 +157,8 @@ def _table(stage: Computation) -> Match | None:
     called = (node.function for body in bodies for node in walk(body) if isinstance(node, Call))
     name = next((_TABLE_NAMES[f] for f in called if f in _TABLE_NAMES), "lookup")
     name = "abs" if np.array_equal(given[stage], np.abs(given[source])) else name
-    return Match(name, Lookup(np.broadcast_to(given[stage], 256)), (source,))
+    table = tuple(np.broadcast_to(given[stage], 256).tolist())
+    return Match(name, Unary(UnaryFunction.LOOKUP, table=table), (source,))
 
 
 def _region(stage: Computation) -> list[Computation] | None:

@@ -1,12 +1,14 @@
 """Operators as a user's model states them. Every front end ends here.
 
-Arithmetic is TFLite's, by the quantisation of the layer's tensors. Feature maps are NHWC.
+A layer's arithmetic is data: exact on integers, and then a `Rescale` to the result. Where that is
+left out it is TFLite's, by the quantisation of the layer's tensors. Feature maps are NHWC.
 `cascader.legalize` turns each layer into the NPU operations that it really takes.
 """
 
 import math
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from typing import NamedTuple
 
 from cascader.operators.geometry import NO_PADDING, Extents, Padding, Window, broadcast
 from cascader.operators.npu import UNIT, Rounding, Scale
@@ -42,9 +44,10 @@ class Fused(StrEnum):
 
 @dataclass(frozen=True)
 class Rescale:
-    """A layer's arithmetic in integers, as TE states it. It stands for `fused` and quantisation.
+    """A layer's arithmetic in integers. It stands for `fused` and for the tensors' scales.
 
-    result = clamp(round(accumulator * scale) + output zero point). Weights have no zero point.
+    result = clamp(round(accumulator * scale) + output zero point). The input zero point comes off
+    each element that is read, and weights count from their own.
     """
 
     scales: tuple[Scale, ...] = (UNIT,)  # one, or one per output channel
@@ -52,6 +55,26 @@ class Rescale:
     input_zero_point: int = 0
     output_zero_point: int = 0
     clamp: tuple[int, int] | None = None
+
+    @property
+    def lowest_terms(self) -> Scale:
+        """The first scale, reduced. Two roundings would notice that, so they keep theirs."""
+        multiplier, shift = scale = self.scales[0]
+        if self.rounding is not Rounding.NATURAL or not multiplier:
+            return scale
+        twos = min((multiplier & -multiplier).bit_length() - 1, shift)
+        return Scale(multiplier >> twos, shift - twos)
+
+    @property
+    def is_unscaled(self) -> bool:
+        return len(self.scales) == 1 and self.lowest_terms == UNIT
+
+    @property
+    def only_clamps(self) -> bool:
+        return self.is_unscaled and not (self.input_zero_point or self.output_zero_point)
+
+
+AS_IS = Rescale()
 
 
 class Operator:
@@ -131,12 +154,19 @@ class BatchMatMul(Operator):
     """Matrix products over the last two axes. An adjoint operand is transposed first."""
 
     op_name = "batch_matmul"
+
     adjoint_a: bool = False
     adjoint_b: bool = False
+    rescale: Rescale | None = None  # whose input zero point is the first input's
+    second_zero_point: int = 0  # with `rescale`
+    permutation: tuple[int, ...] = ()  # if given, the order in which the second input is read
 
     def result_shape(self, *inputs: Extents) -> Extents:
         a, b = inputs
         return (*broadcast(a[:-2], b[:-2]), a[self.adjoint_a - 2], b[-1 - self.adjoint_b])
+
+    def count_macs(self, result: Extents, *inputs: Extents) -> int:
+        return math.prod(result) * inputs[0][-1 - self.adjoint_a]
 
 
 class Reduction(StrEnum):
@@ -155,6 +185,8 @@ class Pool2D(Operator):
     window: Window
     padding: Padding = NO_PADDING
     fused: Fused = Fused.NONE
+    # With a scale, that is of a MEAN's sum. Without, it is divided, with halves away from zero.
+    rescale: Rescale | None = None
 
     @property
     def op_name(self) -> str:
@@ -168,6 +200,7 @@ class Pool2D(Operator):
 class Reduce(Operator):
     reduction: Reduction
     axes: tuple[int, ...]  # ascending and not negative
+    rescale: Rescale | None = None  # of the sum, for a MEAN too
 
     @property
     def op_name(self) -> str:
@@ -182,6 +215,12 @@ class BinaryFunction(StrEnum):
     MAXIMUM = auto()
     SQUARED_DIFFERENCE = auto()
     PRELU = auto()
+    DIV = auto()  # of integers, towards zero
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()  # with halves up
+    BITWISE_AND = auto()
+    BITWISE_OR = auto()
+    BITWISE_XOR = auto()
 
 
 @dataclass(frozen=True)
@@ -190,6 +229,10 @@ class Binary(Elementwise):
 
     function: BinaryFunction
     fused: Fused = Fused.NONE
+    rescale: Rescale | None = None
+    # With `rescale`, each input is first brought to int32 by its own.
+    operands: tuple[Rescale, ...] = (AS_IS, AS_IS)
+    gain_bits: int = 0  # by which an input, less its zero point, is shifted left before its scale
 
     @property
     def op_name(self) -> str:
@@ -211,6 +254,8 @@ class UnaryFunction(StrEnum):
     GELU_TANH = auto()
     ELU = auto()
     NEG = auto()
+    CLZ = auto()  # the leading zeros of int32
+    LOOKUP = auto()  # known by its table alone
 
 
 @dataclass(frozen=True)
@@ -220,6 +265,11 @@ class Unary(Elementwise):
     function: UnaryFunction
     fused: Fused = Fused.NONE
     alpha: float = 0.0  # of LEAKY_RELU
+    rescale: Rescale | None = None  # QUANTIZE may have a scale for each index of the last axis
+    operands: tuple[Rescale, ...] = (AS_IS,)  # of ABS and CLZ, as for `Binary`
+    # It stands for the function. Of 8 bits: the result for each value, from the least. Of int16:
+    # 513 even knots, between which `rescale` gets the straight line with 7 bits of fraction.
+    table: tuple[int, ...] = ()
 
     @property
     def op_name(self) -> str:
@@ -242,7 +292,6 @@ class LogicFunction(StrEnum):
     REDUCE_ANY = auto()
     SELECT_V2 = auto()
     CAST = auto()
-    DIV = auto()
 
 
 @dataclass(frozen=True)
@@ -263,9 +312,19 @@ class Softmax(Operator):
 
     op_name = "softmax"
     beta: float = 1.0
+    # They stand for `beta` on 8 bits: in Q0.31, from 255 steps below a row's maximum up to that.
+    exponentials: tuple[int, ...] = ()
 
     def result_shape(self, *inputs: Extents) -> Extents:
         return inputs[0]
+
+
+class SampleGrid(NamedTuple):
+    """Along one axis, output `o` lies `(first + o * step) / parts` pixels into the input."""
+
+    parts: int
+    step: int
+    first: int
 
 
 @dataclass(frozen=True)
@@ -275,6 +334,8 @@ class Resize(Operator):
     bilinear: bool
     align_corners: bool = False
     half_pixel_centers: bool = False
+    grids: tuple[SampleGrid, SampleGrid] | None = None  # which stand for those two
+    rescale: Rescale | None = None  # with grids, of a bilinear sum that is `parts` times too large
 
     @property
     def op_name(self) -> str:

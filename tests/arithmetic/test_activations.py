@@ -134,8 +134,17 @@ def test_a_tensor_with_another_reader_keeps_its_values(also_an_output):
     model = ModelBuilder()
     x = model.conv(model.input((1, 6, 6, 4)), 8)
     gate = model.unary("LOGISTIC", x)
-    outputs = (x, gate) if also_an_output else (model.binary("MUL", x, gate),)
+    outputs = (x, gate) if also_an_output else (model.binary("MUL", model.depthwise(x), gate),)
     assert "logistic" in ops_on(exact_graph(model, *outputs), "npu")
+
+
+@pytest.mark.parametrize("combine", ["MUL", "ADD", "SUB", "MAXIMUM"])
+def test_a_function_that_forks_is_one_table_of_its_producer(combine):
+    model = ModelBuilder()
+    x = model.conv(model.input((1, 12, 12, 4)), 16)
+    y = model.binary(combine, x, model.unary("LOGISTIC", x))
+    assert ops_on(exact_graph(model, y), "npu") == ["conv2d"]
+    assert len(ops_on(exact_graph(model, y, rewrites=rewrites_but("tables")), "npu")) == 3
 
 
 def test_a_table_folds_through_a_concatenation_but_not_into_the_cpu():

@@ -134,7 +134,7 @@ def test_a_computed_input_cuts_the_graph():
 
 
 def test_a_chain_far_deeper_than_pythons_stack():
-    x = y = te.placeholder((1, 2, 2, 1), "int8")
+    x = y = te.placeholder((1, 2, 2, 1), "int16")
     for _ in range(1500):
         y = topi.maximum(y, x)
     graph = cascader.create_cascader_graph(cascader.TEGraph([x], [y]), {}, DEVICE)

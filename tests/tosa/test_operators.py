@@ -8,6 +8,7 @@ from cascader.device.config import as_device
 from cascader.frontends.loader import load_graph
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import read_tosa_model
+from cascader.legalize.passes import rewritten
 from cascader.options import ReadOptions
 from tests.support.tosa_cases import CASES, MAP, TO_NCHW, TO_NHWC, built, every_case, on
 
@@ -23,7 +24,8 @@ def exact_parts(path, sample, device=U55):
 
 
 def ops_of(path):
-    layers = network_of(read_tosa_model(path), "model").layers
+    network = network_of(read_tosa_model(path), "model")
+    layers = rewritten(network, as_device(U55), ReadOptions()).layers
     return [layer.op for layer in layers if layer.op != "reshape"]
 
 

@@ -142,7 +142,8 @@ class _Execution:
         outputs = tensor_list(named("outputs", None), "outputs")
         for tensor in outputs:
             self.host.record(tensor)
-        graph = TEGraph(tensor_list(named("inputs", self.host.placeholders), "inputs"), outputs)
+        inputs = tensor_list(named("inputs", self.host.placeholders), "inputs")
+        graph = TEGraph(inputs, outputs, written=[op.output(n) for op, n in self.host.lines])
         given = named("constants", {})
         if not isinstance(given, dict):
             raise Refusal("`constants` is a dict from an input's name or index to its values")

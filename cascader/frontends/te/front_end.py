@@ -7,7 +7,7 @@ from typing import Any
 from cascader.frontends.front_end import SEED, FrontEnd, Reference, Tensors
 from cascader.frontends.te.constants import Constants
 from cascader.frontends.te.file import read_te
-from cascader.frontends.te.graph import constants_of, create_cascader_graph, layers_of
+from cascader.frontends.te.graph import constants_of, create_cascader_graph, network_of
 from cascader.frontends.te.reference import allowance_for, fill_constants, run_te
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.layer import Network
@@ -39,7 +39,7 @@ class TeFrontEnd(FrontEnd):
         return {index: values for index, values in self._filled[1].items() if values is not None}
 
     def network(self) -> Network:
-        return layers_of(*self._filled, self.device).network(())
+        return network_of(*self._filled, self.device)
 
     def reference(self) -> Reference:
         allowance = allowance_for(self._read[0])

@@ -1,14 +1,8 @@
-"""From a graph of TE tensors to a graph of Parts.
-
-Users' matchers go first and fix where their Parts begin and end. The built-in matchers then work
-back from the outputs, each taking a stage with whatever folds into it. That gives the same layers
-as a .tflite file does, and `cascader.legalize` takes them.
-"""
+"""A graph of TE tensors, as users give it, and the graph of Parts that it becomes."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tvm import te
@@ -18,15 +12,11 @@ from cascader.device.description import Device
 from cascader.device.weights import estimate_bytes_per_channel
 from cascader.errors import InputError
 from cascader.frontends.te.constants import Constants, Inputs
-from cascader.frontends.te.layers import Layers
-from cascader.frontends.te.user_parts import claim_stages
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.layer import Network
 from cascader.graph.part import EthosuPart, Part
 from cascader.legalize.passes import legalize
-from cascader.matchers.built_in import match_built_in, unmatched
-from cascader.matchers.expressions import Computation
-from cascader.matchers.match import Match
-from cascader.matchers.stages import Key, key_of, read_stages
+from cascader.matchers.network import match_network
 from cascader.options import ReadOptions
 
 
@@ -39,6 +29,7 @@ class TEGraph:
     # By index in `inputs` or by name: an array, or None for values that are not known yet.
     constants: Mapping[Any, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # what the report must state
+    written: Sequence[Any] = ()  # its tensors in the order that they were made, if that is known
 
 
 def create_cascader_graph(
@@ -52,25 +43,19 @@ def create_cascader_graph(
     `const_dict` says which inputs are constants, as `TEGraph.constants` does.
     """
     options, device = options or ReadOptions(), as_device(device_config)
-    layers = layers_of(te_graph, const_dict, _as_config(device_config, device))
-    graph = legalize(layers.network(getattr(te_graph, "notes", ())), device, options)
-    parts = layers.finished(graph.part_order)
-    _set_compression(parts, device)
-    notes = (*graph.notes, *_inexact_notes(parts))
-    ends = graph.input_tensors, graph.output_tensors
-    return CascaderGraph(*ends, parts=parts, notes=notes, leaner=graph.leaner)
+    graph = legalize(network_of(te_graph, const_dict, device_config), device, options)
+    _set_compression(graph.part_order, device)
+    graph.notes += tuple(_inexact_notes(graph.part_order))
+    return graph
 
 
-def layers_of(
-    te_graph: Any, const_dict: Mapping[Any, Any] | None, device: Device | EthosuDeviceConfig
-) -> Layers:
-    inputs, outputs = ends_of(te_graph)
-    stages = read_stages(inputs, outputs)
-    _mark_constants(stages, inputs, constants_of(te_graph, const_dict))
-    results = [stages[key_of(tensor)] for tensor in outputs]
-    claimed = claim_stages(stages, results, _as_config(device, as_device(device)))
-    given = [stages[key_of(tensor)] for tensor in inputs]
-    return Layers(_match_all(stages.values(), results, claimed), given, results)
+def network_of(
+    te_graph: Any, const_dict: Mapping[Any, Any] | None, device: str | Device | EthosuDeviceConfig
+) -> Network:
+    constants, written = constants_of(te_graph, const_dict), getattr(te_graph, "written", ())
+    config = _as_config(device, as_device(device))
+    network = match_network(*ends_of(te_graph), constants, config, written)
+    return replace(network, notes=(*getattr(te_graph, "notes", ()), *network.notes))
 
 
 def _inexact_notes(parts: Iterable[Part]) -> Iterator[str]:
@@ -116,31 +101,6 @@ def constants_of(te_graph: Any, const_dict: Mapping[Any, Any] | None) -> Constan
     inputs = Inputs(ends_of(te_graph)[0])
     own = te_graph.constants if isinstance(te_graph, TEGraph) else {}
     return inputs.constants(own) | inputs.constants(const_dict or {})
-
-
-def _mark_constants(
-    stages: dict[Key, Computation], inputs: Sequence[Any], constants: Constants
-) -> None:
-    for index, values in constants.items():
-        stage = stages[key_of(inputs[index])]
-        stage.is_constant, stage.values = True, values
-    for stage in stages.values():
-        if stage.body is not None:  # an output must be written, even if it never changes
-            stage.is_constant = not stage.is_kept and all(read.is_constant for read in stage.reads)
-
-
-def _match_all(
-    stages: Iterable[Computation],
-    results: Sequence[Computation],
-    claimed: Mapping[Computation, Match],
-) -> dict[Computation, Match]:
-    """The match of every stage that must exist in memory, producers first."""
-    find, needed, matches = cache(match_built_in), set(results), {}
-    for stage in reversed(list(stages)):
-        if stage in needed and stage.body is not None and not stage.is_constant:
-            matches[stage] = claimed.get(stage) or find(stage) or unmatched(stage, find)
-            needed.update(matches[stage].stages)
-    return dict(reversed(matches.items()))
 
 
 def _set_compression(parts: Iterable[Part], device: Device) -> None:

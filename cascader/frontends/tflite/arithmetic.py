@@ -251,7 +251,9 @@ def _lstm(node: Node) -> Reading:
 
 
 def _division(node: Node) -> Reading:
-    reading = _logic(LogicFunction.DIV, 2, node)
+    if node.fused is not Fused.NONE:
+        raise OpaqueError(f"the NPU fuses no {node.fused} into DIV")
+    reading = _binary(BinaryFunction.DIV, node)
     if node.input(0).dtype == "int32":
         return reading
     return reading._replace(

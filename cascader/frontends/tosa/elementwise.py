@@ -6,25 +6,31 @@ from cascader.frontends.tflite.node import OpaqueError, require
 from cascader.frontends.tosa import schema
 from cascader.frontends.tosa.node import INTEGERS, NARROW, Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
+from cascader.legalize.building.evaluation import rescale_values
 from cascader.legalize.building.fixed_point import MAX_SHIFT
-from cascader.legalize.rules.rescaled.evaluation import rescale_values
 from cascader.operators import layers
 from cascader.operators.geometry import broadcast
-from cascader.operators.integer import Lookup
-from cascader.operators.layers import LogicFunction, Rescale
-from cascader.operators.npu import Kind, Rounding, Scale
-from cascader.operators.rescaled import AS_IS, Interpolate, Requantize, RescaledArithmetic
+from cascader.operators.layers import (
+    AS_IS,
+    Binary,
+    BinaryFunction,
+    LogicFunction,
+    Rescale,
+    Unary,
+    UnaryFunction,
+)
+from cascader.operators.npu import Rounding, Scale
 
-_KINDS = {
-    "ADD": Kind.ADD,
-    "SUB": Kind.SUB,
-    "MAXIMUM": Kind.MAX,
-    "MINIMUM": Kind.MIN,
-    "INTDIV": Kind.DIV,
-    "LOGICAL_LEFT_SHIFT": Kind.SHL,
-    "BITWISE_AND": Kind.AND,
-    "BITWISE_OR": Kind.OR,
-    "BITWISE_XOR": Kind.XOR,
+_FUNCTIONS = {
+    "ADD": BinaryFunction.ADD,
+    "SUB": BinaryFunction.SUB,
+    "MAXIMUM": BinaryFunction.MAXIMUM,
+    "MINIMUM": BinaryFunction.MINIMUM,
+    "INTDIV": BinaryFunction.DIV,
+    "LOGICAL_LEFT_SHIFT": BinaryFunction.SHIFT_LEFT,
+    "BITWISE_AND": BinaryFunction.BITWISE_AND,
+    "BITWISE_OR": BinaryFunction.BITWISE_OR,
+    "BITWISE_XOR": BinaryFunction.BITWISE_XOR,
 }
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL")
 _CONNECTIVES = {
@@ -38,6 +44,10 @@ _FIRST_DOUBLE_SHIFT = 32  # below it, rounding twice is rounding once
 def _over(operator: layers.Operator, operands: tuple[Tensor, ...], dtype: str) -> Meaning:
     require(len({len(tensor.shape) for tensor in operands}) == 1, "its inputs differ in rank")
     return Meaning(operator, operands, broadcast(*(tensor.shape for tensor in operands)), dtype)
+
+
+def _rescaling(rescale: Rescale) -> Unary:
+    return Unary(UnaryFunction.QUANTIZE, rescale=rescale)
 
 
 def _pair(node: TosaNode, *dtypes: str) -> tuple[Tensor, Tensor]:
@@ -58,45 +68,49 @@ def _binary(node: TosaNode) -> Meaning:
     a, b = _pair(node, *INTEGERS)
     if node.code == "LOGICAL_LEFT_SHIFT" and a.dtype != "int32":
         raise OpaqueError(f"the NPU shifts int32 to the left, not {a.dtype}")
-    return _over(RescaledArithmetic(_KINDS[node.code]), (a, b), a.dtype)
+    return _over(Binary(_FUNCTIONS[node.code], rescale=AS_IS), (a, b), a.dtype)
 
 
 def _multiply(node: TosaNode) -> Meaning:
     (shift,) = node.numbers(2, "shift", 1, "int8")
     require(0 <= shift <= MAX_SHIFT, f"its shift is {shift}")
-    operator = RescaledArithmetic(Kind.MUL, rescale=Rescale((Scale(1, shift),)))
+    operator = Binary(BinaryFunction.MUL, rescale=Rescale((Scale(1, shift),)))
     return _over(operator, _pair(node, *INTEGERS), "int32")
 
 
 def _shift_right(node: TosaNode) -> Meaning:
     a, b = _pair(node, *INTEGERS)
     if node.attributes["round"]:
-        return _over(RescaledArithmetic(Kind.SHR), (a, b), a.dtype)
+        return _over(Binary(BinaryFunction.SHIFT_RIGHT, rescale=AS_IS), (a, b), a.dtype)
     if b.values is None or b.values.size > 1:
         raise OpaqueError("a shift that rounds down must be by one constant amount")
     shift = int(b.values.item())
     require(0 <= shift < 8 * a.element_bytes, f"its shift is {shift}")
     # To round down, take off the half that rounding to nearest adds.
-    operator = RescaledArithmetic(Kind.SUB, rescale=Rescale((Scale(1, shift),)))
+    operator = Binary(BinaryFunction.SUB, rescale=Rescale((Scale(1, shift),)))
     return _over(operator, (a, _scalar(node, (1 << shift) >> 1)), a.dtype)
 
 
 def _unary(node: TosaNode) -> Meaning:
     source = node.input(0, *(("int32",) if node.code == "CLZ" else INTEGERS))
-    return _over(RescaledArithmetic(Kind[node.code], (AS_IS,)), (source,), source.dtype)
+    return _over(Unary(UnaryFunction[node.code], rescale=AS_IS), (source,), source.dtype)
 
 
 def _negate(node: TosaNode) -> Meaning:
     source = node.input(0, *INTEGERS)
     before, after = node.zero_point(1, source.dtype), node.zero_point(2, source.dtype)
     operands = (AS_IS, Rescale(input_zero_point=before))
-    operator = RescaledArithmetic(Kind.SUB, operands, Rescale(output_zero_point=after))
+    operator = Binary(
+        BinaryFunction.SUB, rescale=Rescale(output_zero_point=after), operands=operands
+    )
     return _over(operator, (_scalar(node, 0), source), source.dtype)
 
 
 def _invert(node: TosaNode) -> Meaning:
     source = node.input(0, *INTEGERS)
-    return _over(RescaledArithmetic(Kind.SUB), (_scalar(node, -1), source), source.dtype)
+    return _over(
+        Binary(BinaryFunction.SUB, rescale=AS_IS), (_scalar(node, -1), source), source.dtype
+    )
 
 
 def _clamp(node: TosaNode) -> Meaning:
@@ -105,16 +119,16 @@ def _clamp(node: TosaNode) -> Meaning:
     require(all(bound.size == source.element_bytes for bound in bounds), "a bound is missing")
     least, most = (int.from_bytes(bound.tobytes(), "little", signed=True) for bound in bounds)
     require(least <= most, f"it keeps {least} to {most}")
-    return _over(Requantize(Rescale(clamp=(least, most))), (source,), source.dtype)
+    return _over(_rescaling(Rescale(clamp=(least, most))), (source,), source.dtype)
 
 
 def _table(node: TosaNode) -> Meaning:
     source = node.input(0, *NARROW)
     is_bytes = source.dtype == "int8"
-    entries = np.array(node.numbers(1, "table", 256 if is_bytes else 513, source.dtype))
+    entries = node.numbers(1, "table", 256 if is_bytes else 513, source.dtype)
     if is_bytes:
-        return _over(Lookup(entries), (source,), "int8")
-    return _over(Interpolate(entries), (source,), "int32")
+        return _over(Unary(UnaryFunction.LOOKUP, table=entries), (source,), "int8")
+    return _over(Unary(UnaryFunction.LOOKUP, rescale=AS_IS, table=entries), (source,), "int32")
 
 
 def _rescale(node: TosaNode) -> Meaning:
@@ -135,10 +149,10 @@ def _rescale(node: TosaNode) -> Meaning:
     if node.attributes["input_unsigned"] or node.attributes["output_unsigned"]:
         return _over(_unsigned_rescale(node, scales, rounding), (source,), dtype)
     zero_points = node.zero_point(3, source.dtype), node.zero_point(4, dtype)
-    return _over(Requantize(Rescale(scales, rounding, *zero_points)), (source,), dtype)
+    return _over(_rescaling(Rescale(scales, rounding, *zero_points)), (source,), dtype)
 
 
-def _unsigned_rescale(node: TosaNode, scales: tuple[Scale, ...], rounding: Rounding) -> Lookup:
+def _unsigned_rescale(node: TosaNode, scales: tuple[Scale, ...], rounding: Rounding) -> Unary:
     """TOSA has no unsigned type: these operators read or write the bytes of int8 otherwise."""
     if not (node.input(0).dtype == node.output.dtype == "int8" and len(scales) == 1):
         raise OpaqueError("an unsigned rescale takes 8 bits to 8 bits, with one scale")
@@ -151,14 +165,14 @@ def _unsigned_rescale(node: TosaNode, scales: tuple[Scale, ...], rounding: Round
     )
     values = np.arange(-128, 128).astype(before)
     entries = rescale_values(values, Rescale(scales, rounding, first, last), after)
-    return Lookup(entries.view(np.int8))
+    return Unary(UnaryFunction.LOOKUP, table=tuple(entries.view(np.int8).tolist()))
 
 
 def _cast(node: TosaNode) -> Meaning:
     source, result = node.input(0, "bool", *INTEGERS), node.output
     require(result.dtype in ("bool", *INTEGERS), f"its result is {result.dtype}")
     widens = "bool" not in (source.dtype, result.dtype) and source.size <= result.size
-    operator = Requantize() if widens else layers.Logic(LogicFunction.CAST)
+    operator = _rescaling(AS_IS) if widens else layers.Logic(LogicFunction.CAST)
     return _over(operator, (source,), result.dtype)
 
 
@@ -181,7 +195,7 @@ def _select(node: TosaNode) -> Meaning:
 
 
 READERS: dict[str, TosaReader] = {
-    **dict.fromkeys(_KINDS, _binary),
+    **dict.fromkeys(_FUNCTIONS, _binary),
     **dict.fromkeys(_COMPARISONS, _compare),
     **dict.fromkeys(_CONNECTIVES, _connect),
     **dict.fromkeys(("ABS", "CLZ"), _unary),

@@ -1,7 +1,7 @@
 """Reads a .tosa file as a Network.
 
-Each operator first becomes a layer of its own, with its shapes and types checked. Passes over the
-layers then find what belongs together, by structure alone.
+Each operator becomes a layer of its own, with its shapes and types checked. The passes of
+`cascader.legalize` then find what belongs together, by structure alone.
 """
 
 import math
@@ -15,13 +15,10 @@ from cascader.frontends.tosa import elementwise, schema, structural, windows
 from cascader.frontends.tosa.model import TosaModel, TosaOperator
 from cascader.frontends.tosa.node import TosaNode
 from cascader.frontends.tosa.operands import simplify_operands
-from cascader.frontends.tosa.rescales import fold_rescales
-from cascader.frontends.tosa.tables import tabulate
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
-from cascader.legalize.rewrites.axis_order import cancel_transposes
+from cascader.legalize.building.evaluation import can_evaluate, evaluate
 from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
-from cascader.legalize.rules.rescaled.evaluation import can_evaluate, evaluate
 from cascader.operators.geometry import InconsistentError
 from cascader.operators.layers import Opaque, Reshape
 
@@ -47,23 +44,7 @@ def network_of(model: TosaModel, name: str) -> Network:
         raise InputError(
             f"{name} is corrupt: in {reader.place}, {error}. Export it again."
         ) from None
-    ends = network.outputs
-    layers = _needed(fold_rescales(network.layers, ends), ends)
-    layers = _needed(simplify_operands(layers), ends)
-    layers = cancel_transposes(layers, network.inputs, ends)
-    # Without the transposes, more rescales stand next to their operations.
-    layers = _needed(fold_rescales(layers, ends), ends)
-    return replace(network, layers=tuple(_needed(tabulate(layers), ends)))
-
-
-def _needed(layers: Sequence[Layer], outputs: Sequence[Tensor]) -> list[Layer]:
-    wanted: set[Tensor | None] = set(outputs)
-    kept = []
-    for layer in reversed(layers):
-        if any(tensor in wanted and not tensor.is_constant for tensor in layer.outputs):
-            kept.append(layer)
-            wanted.update(layer.inputs)
-    return kept[::-1]
+    return replace(network, layers=tuple(simplify_operands(network.layers)))
 
 
 class _TosaReader:
@@ -87,7 +68,7 @@ class _TosaReader:
                 self.place = f"{record.code} {self._tensors[index].name!r}"
                 self._read_operator(record, index)
         outputs = tuple(self._written(self._tensors[i], inputs) for i in self._model.outputs)
-        return Network(tuple(self._layers), inputs, outputs)
+        return Network(tuple(self._layers), inputs, outputs, has_cpu=False)
 
     def _read_operator(self, record: TosaOperator, index: int) -> None:
         result = self._tensors[index]

@@ -8,19 +8,15 @@ from cascader.frontends.tosa import reference
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import TosaModel, read_tosa_model
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.layer import Network
-from cascader.legalize.passes import legalize, refuse_cpu_parts
+from cascader.graph.layer import Network, needed_layers
+from cascader.legalize.passes import legalize
+from cascader.legalize.rewrites.rescales import folded
 
 
 class TosaFrontEnd(FrontEnd):
     @cached_property
     def graph(self) -> CascaderGraph:
-        graph = legalize(self.network(), self.device, self.options)
-        refuse_cpu_parts(
-            graph.part_order,
-            f"A TOSA model has no CPU to fall back on, and {self.device.npu.name} cannot run:",
-        )
-        return graph
+        return legalize(self.network(), self.device, self.options)
 
     @cached_property
     def constants(self) -> Tensors:
@@ -37,7 +33,9 @@ class TosaFrontEnd(FrontEnd):
             [Port(t.source, t.dtype, t.name, t.shape) for t in side if t.source is not None]
             for side in (network.inputs, network.outputs)
         )
-        written = (tensor.source for layer in network.layers for tensor in layer.outputs)
+        # No plan holds the wide sums that a rescale ends at once.
+        layers = needed_layers(folded(network.layers, network.outputs), network.outputs)
+        written = (tensor.source for layer in layers for tensor in layer.outputs)
         wanted = sorted({source for source in written if source is not None})
         run = partial(reference.run_reference, self._records, wanted)
         return Reference(reference.NAME, inputs, outputs, run)

@@ -8,35 +8,28 @@ from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
 from cascader.legalize.rules.windows import WindowAxis, axes_of
 from cascader.operators.geometry import NO_PADDING, Padding
-from cascader.operators.integer import RescaledPool
 from cascader.operators.layers import (
+    BatchMatMul,
     Conv2D,
     Convolution,
-    Dense,
     DepthwiseConv2D,
     Pad,
     Pool2D,
-    Reshape,
     Slice,
     Transpose,
     TransposeConv2D,
 )
-from cascader.operators.rescaled import RescaledProduct
 
 
 def simplify_operands(layers: Sequence[Layer]) -> list[Layer]:
     producers = {tensor: layer for layer in layers for tensor in layer.outputs}
     unsliced = (_unsliced(layer, producers) for layer in layers)
-    return [
-        new
-        for layer in unsliced
-        for new in _as_dense(layer) or _padded_first(layer) or _by_rows(layer) or [layer]
-    ]
+    return [new for layer in unsliced for new in _padded_first(layer) or _by_rows(layer) or [layer]]
 
 
 def _unsliced(layer: Layer, producers: Mapping[Tensor, Layer]) -> Layer:
     """TOSA's windows must end at the edge, so a slice first drops what no stride reaches."""
-    operator = layer.operator.pool if isinstance(layer.operator, RescaledPool) else layer.operator
+    operator = layer.operator
     if not isinstance(operator, Conv2D | DepthwiseConv2D | Pool2D):
         return layer
     part = layer.inputs[0]
@@ -51,26 +44,6 @@ def _unsliced(layer: Layer, producers: Mapping[Tensor, Layer]) -> Layer:
         and window.slid(whole.shape, padding, result.shape[3]) == result.shape
     )
     return replace(layer, inputs=(whole, *layer.inputs[1:])) if is_idle else layer
-
-
-def _as_dense(layer: Layer) -> list[Layer] | None:
-    """A linear layer comes as a convolution of images of one pixel."""
-    operator = layer.operator
-    if not isinstance(operator, Conv2D) or operator.padding != NO_PADDING:
-        return None
-    (source, weights, bias), (result,) = layer.inputs, layer.outputs
-    if not source or source.shape[1:3] != (1, 1):
-        return None
-    rows, features = (
-        Tensor((t.shape[0], t.shape[3]), t.dtype, name=t.name, source=t.source)
-        for t in (source, result)
-    )
-    dense = Dense(rescale=operator.rescale)
-    return [
-        Layer(f"{layer.name}/rows", "reshape", Reshape(), (source,), (rows,)),
-        replace(layer, operator=dense, inputs=(rows, weights, bias), outputs=(features,)),
-        Layer(f"{layer.name}/pixels", "reshape", Reshape(), (features,), (result,)),
-    ]
 
 
 def _padded_first(layer: Layer) -> list[Layer] | None:
@@ -110,7 +83,7 @@ def _reaches(axis: WindowAxis, inputs: int, outputs: int) -> bool:
 def _by_rows(layer: Layer) -> list[Layer] | None:
     """The NPU multiplies rows by rows. As a layer, that transpose can cancel the model's own."""
     operator = layer.operator
-    if not isinstance(operator, RescaledProduct) or not (b := layer.inputs[1]) or b.is_constant:
+    if not isinstance(operator, BatchMatMul) or not (b := layer.inputs[1]) or b.is_constant:
         return None
     swap = Transpose((0, 2, 1))
     rows = Tensor(swap.result_shape(b.shape), b.dtype, name=f"{layer.name}/rows")

@@ -1,5 +1,6 @@
 """Readers of TOSA's convolutions, pools, products, reductions and resizing."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,8 @@ from cascader.frontends.tosa.node import INTEGERS, NARROW, Meaning, TosaNode, To
 from cascader.graph.tensor import Tensor
 from cascader.operators import layers
 from cascader.operators.geometry import Padding, Window
-from cascader.operators.integer import RescaledPool
-from cascader.operators.layers import LogicFunction, Reduction, Rescale
+from cascader.operators.layers import AS_IS, LogicFunction, Reduction, Rescale, SampleGrid
 from cascader.operators.npu import Scale
-from cascader.operators.rescaled import AS_IS, Resample, RescaledProduct, RescaledSum, SampleGrid
 
 _SUMS = {"int8": "int32", "int16": "int64"}  # int64 holds TOSA's int48
 
@@ -82,7 +81,7 @@ def _pool(node: TosaNode) -> Meaning:
         input_zero_point=node.zero_point(1, source.dtype),
         output_zero_point=node.zero_point(2, source.dtype),
     )
-    return Meaning(RescaledPool(pool, rescale), (source,), shape, source.dtype)
+    return Meaning(replace(pool, rescale=rescale), (source,), shape, source.dtype)
 
 
 def _reciprocal(count: int) -> Scale:
@@ -97,7 +96,7 @@ def _matmul(node: TosaNode) -> Meaning:
     fits = a.shape[::2] == b.shape[:2]
     require(fits, f"{list(a.shape)} and {list(b.shape)} have no product")
     rescale = Rescale(input_zero_point=node.zero_point(2, a.dtype))
-    operator = RescaledProduct(rescale, node.zero_point(3, a.dtype))
+    operator = layers.BatchMatMul(rescale=rescale, second_zero_point=node.zero_point(3, a.dtype))
     return Meaning(operator, (a, b), (*a.shape[:2], b.shape[2]), _SUMS[a.dtype])
 
 
@@ -110,7 +109,7 @@ def _reduction(node: TosaNode) -> Meaning:
     if is_logic:
         return Meaning(layers.Logic(LogicFunction[node.code], axes), (source,), shape, "bool")
     if node.code == "REDUCE_SUM":
-        return Meaning(RescaledSum(axes), (source,), shape, "int32")
+        return Meaning(layers.Reduce(Reduction.SUM, axes, AS_IS), (source,), shape, "int32")
     if node.code == "ARGMAX":
         return Meaning(layers.Reduce(Reduction.ARG_MAX, axes), (source,), before + after, "int32")
     extreme = layers.Reduce(Reduction[node.code.removeprefix("REDUCE_")], axes)
@@ -133,7 +132,8 @@ def _resize(node: TosaNode) -> Meaning:
     bilinear = mode == schema.BILINEAR
     shape = (source.shape[0], rows, columns, source.shape[3])
     dtype = _SUMS[source.dtype] if bilinear else source.dtype
-    return Meaning(Resample(y, x, AS_IS if bilinear else None), (source,), shape, dtype)
+    operator = layers.Resize(bilinear, grids=(y, x), rescale=AS_IS if bilinear else None)
+    return Meaning(operator, (source,), shape, dtype)
 
 
 READERS: dict[str, TosaReader] = {

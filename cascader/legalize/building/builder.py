@@ -6,6 +6,7 @@ it may raise `Declined` at any point.
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,13 +22,13 @@ from cascader.legalize.building.admission import Admission
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale
 from cascader.legalize.building.strided import Strided, aligned_maps, rows_as_map
 from cascader.operators.geometry import NO_PADDING, Padding
-from cascader.operators.layers import Quantization
+from cascader.operators.layers import Operator, Quantization
 from cascader.operators.npu import UNIT, Filter, Kind, Operation
 from cascader.options import Leanness, ReadOptions
 
 MAX_OPERATIONS = 20_000  # of one layer
 
-_Operator = TypeVar("_Operator")
+_Described = TypeVar("_Described", bound=Operator)
 
 
 class Declined(Exception):
@@ -71,11 +72,17 @@ class Builder:
         self.has_lean_form = True
         return self.options.leanness >= Leanness.LEAN_FORMS
 
-    def operator(self, kind: type[_Operator]) -> _Operator:
+    def operator(self, kind: type[_Described]) -> _Described:
         """The layer's description, which must be a `kind`."""
         operator = self.layer.operator
         if not isinstance(operator, kind):
             raise Declined(f"{self.layer.op} needs a {kind.__name__}, not {operator!r}")
+        return operator
+
+    def state(self, operator: _Described) -> _Described:
+        """Describe the layer anew, with its arithmetic spelled out for the rewrites to read."""
+        if operator is not self.layer.operator:
+            self.layer = replace(self.layer, operator=operator)
         return operator
 
     def input(self, index: int = 0) -> Tensor:
@@ -242,7 +249,7 @@ class Builder:
         self._pending.append(_Pending(part, inputs, outputs))
 
     def _labels(self) -> dict[str, Any]:
-        return {"name": self.layer.name, "op": self.layer.op}
+        return {"name": self.layer.name, "op": self.layer.op, "subgraph": self.layer.subgraph}
 
     def _name(self, name: str) -> str:
         self._names[name] += 1

@@ -19,8 +19,8 @@ from cascader.integers import Ints
 from cascader.legalize.building.admission import Admission
 from cascader.legalize.building.fixed_point import rescaled, value_range
 from cascader.legalize.building.moves import moves_of
+from cascader.legalize.building.stating import addition_gain
 from cascader.legalize.fusing.views import LegalLayer
-from cascader.legalize.rules.elementwise import addition_gain
 from cascader.legalize.rules.tables import every_value
 from cascader.operators.geometry import POINT
 from cascader.operators.layers import Concatenate, Reshape, Structural

@@ -71,7 +71,7 @@ def _copies(parts: list[Part]) -> _Copies:
 
 
 def _inline_part(layer: Layer, moves: list[Move]) -> InlinePart:
-    part = InlinePart(name=layer.name, op=layer.op)
+    part = InlinePart(layer.subgraph, name=layer.name, op=layer.op)
     sources = dict.fromkeys(move.source.tensor for move in moves)
     part.connect(list(sources), list(dict.fromkeys(move.destination.tensor for move in moves)))
     return part

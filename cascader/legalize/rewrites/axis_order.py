@@ -12,7 +12,7 @@ origin, and at the end only those are made again that a reader still needs.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ import numpy as np
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
+from cascader.legalize.building.draft import Draft
 from cascader.legalize.rewrites.element_order import (
     Order,
     by_axis,
@@ -29,7 +30,6 @@ from cascader.legalize.rewrites.element_order import (
 )
 from cascader.operators import layers as described
 from cascader.operators.layers import Dense, Reshape, Transpose
-from cascader.operators.rescaled import Requantize, RescaledSum
 
 Turn = tuple[int | None, ...]  # the old axis at each new place, or None for a new one of 1
 
@@ -39,19 +39,21 @@ class _Listing(NamedTuple):
     order: Order
 
 
-def cancel_transposes(
-    layers: Sequence[Layer],
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    may_change: Callable[[Layer], bool] = lambda _: True,
-) -> list[Layer]:
-    """Layers that give the same `outputs`. One that may not change keeps its very tensors."""
-    if not any(isinstance(layer.operator, Transpose) for layer in layers):
-        return list(layers)
-    network = _Orders(layers, outputs, may_change)
-    for zone in _zones(filter(network.can_turn, network.layers)):
-        network.turn_best(zone, inputs)
-    return _Rebuilder(network).build()
+def cancel_transposes(draft: Draft) -> None:
+    layers, network = draft.layers, draft.network
+    if not (before := _transposed_bytes(layers)):
+        return
+    orders = _Orders(layers, network.outputs, draft.fixed)
+    for zone in _zones(filter(orders.can_turn, orders.layers)):
+        orders.turn_best(zone, network.inputs)
+    turned = _Rebuilder(orders).build()
+    # Beside a CPU a tie keeps the model's own tensors, through which a fault can be traced.
+    if _transposed_bytes(turned) < before + (not network.has_cpu):
+        draft.revise(turned)
+
+
+def _transposed_bytes(layers: Iterable[Layer]) -> int:
+    return sum(layer.outputs[0].size for layer in layers if isinstance(layer.operator, Transpose))
 
 
 def _zones(layers: Iterable[Layer]) -> list[list[Layer]]:
@@ -87,11 +89,11 @@ def _turned(values: Sequence[Any], turn: Turn, default: Any) -> tuple[Any, ...]:
 
 def _turned_operator(operator: described.Operator, turn: Turn) -> described.Operator | None:
     match operator:
-        case Requantize(rescale) if len(rescale.scales) > 1:
+        case described.Unary(rescale=rescale) if rescale and len(rescale.scales) > 1:
             return None
         case described.Reduce(described.Reduction.ARG_MAX):
             return None
-        case described.Reduce() | described.Logic() | RescaledSum():
+        case described.Reduce() | described.Logic():
             return replace(operator, axes=tuple(sorted(map(turn.index, operator.axes))))
         case described.Elementwise():
             return operator
@@ -114,10 +116,10 @@ class _Orders:
         self,
         layers: Sequence[Layer],
         outputs: Sequence[Tensor],
-        may_change: Callable[[Layer], bool],
+        fixed: Collection[Layer],
     ) -> None:
         self.outputs = outputs
-        self.fixed = {layer for layer in layers if not may_change(layer) or _has_state(layer)}
+        self.fixed = {layer for layer in layers if layer in fixed or _has_state(layer)}
         self.dissolved: dict[Tensor, Layer] = {}  # by its result
         self.turns: dict[Layer | Tensor, Turn | None] = {}  # of layers, and of their results
         self._listings: dict[Tensor, _Listing] = {}
@@ -166,7 +168,7 @@ class _Orders:
         if layer in self.fixed or not isinstance(layer.operator, Dense):
             return False
         source, weights, *others = layer.inputs
-        if not (source and weights) or weights.values is None or _varying(*others):
+        if not (source and weights) or _varying(weights, *others):
             return False
         return not source.is_constant and weights.shape[-1] == math.prod(source.shape)
 
@@ -279,7 +281,7 @@ class _Rebuilder:
 
     def _reorder(self, layer: Layer) -> Layer:
         source, weights, *others = layer.inputs
-        assert source and weights and weights.values is not None
+        assert source and weights
         origin, order = self._orders.listing(source)
         stored = self._orders.stored(origin)
         if order == stored:
@@ -287,7 +289,8 @@ class _Rebuilder:
         shape, permutation = rearrangement(stored, order)
         places = np.arange(math.prod(shape)).reshape(shape).transpose(permutation).reshape(-1)
         moved = _reshaped(weights, weights.shape)
-        moved.values = weights.values[..., places.argsort()]
+        if weights.values is not None:
+            moved.values = weights.values[..., places.argsort()]
         row = self._make(_reshaped(source, source.shape), _Listing(origin, stored))
         return replace(layer, inputs=(row, moved, *others))
 

@@ -8,20 +8,20 @@ made in parts, in 32 bits, and be rescaled once at the end. Then only one band o
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cascader.graph.layer import Layer, Network
+from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
-from cascader.legalize.building.fixed_point import clamp_of, quantization_of, quantize_scale
-from cascader.legalize.rules.elementwise import plain
+from cascader.legalize.building.draft import Draft
 from cascader.operators import layers as described
-from cascader.operators.integer import Pointwise
-from cascader.operators.npu import Kind
+from cascader.operators.layers import Binary, BinaryFunction, Rescale
+from cascader.operators.npu import Rounding, Scale
 from cascader.operators.reach import Reach
+from cascader.options import Leanness
 
 _BANDS = 8
 _WORTHWHILE = 1.5  # times the size of every other feature map
@@ -29,10 +29,9 @@ _WORTHWHILE = 1.5  # times the size of every other feature map
 _Windowed = described.Conv2D | described.DepthwiseConv2D | described.Pool2D
 
 
-def band_dense_layers(
-    layers: Sequence[Layer], network: Network, on_cpu: Collection[Layer]
-) -> list[Layer] | None:
-    """`layers` without their largest feature map, if a dense layer is all that reads it."""
+def band_dense_layers(draft: Draft) -> None:
+    """Do without the largest feature map, if a dense layer is all that reads it."""
+    layers, network, on_cpu = draft.layers, draft.network, draft.fixed
     makers = {tensor: layer for layer in layers for tensor in layer.outputs}
     readers = Counter([*(t for layer in layers for t in layer.inputs), *network.outputs])
     for dense in (layer for layer in layers if _can_band(layer)):
@@ -53,10 +52,11 @@ def band_dense_layers(
             and size >= _WORTHWHILE * rest
             and not _source(first).is_variable
         ):
-            place = layers.index(dense)
-            kept = [layer for layer in layers[:place] if layer not in chain]
-            return [*kept, *_in_bands(first, dense), *layers[place + 1 :]]
-    return None
+            if draft.is_lean(Leanness.RESTRUCTURED):
+                place = layers.index(dense)
+                kept = [layer for layer in layers[:place] if layer not in chain]
+                draft.revise([*kept, *_in_bands(first, dense), *layers[place + 1 :]])
+            return
 
 
 def _source(layer: Layer) -> Tensor:
@@ -66,50 +66,55 @@ def _source(layer: Layer) -> Tensor:
 
 def _can_band(layer: Layer) -> bool:
     """One row of 8 bits, with one scale: the NPU applies no shift for each channel to int32."""
-    if not isinstance(layer.operator, described.Dense) or layer.operator.rescale or layer.inexact:
+    operator = layer.operator
+    if not (isinstance(operator, described.Dense) and operator.rescale) or layer.inexact:
         return False
-    source, weights, *_ = layer.inputs
-    if not (source and weights) or weights.values is None or source.element_bytes > 1:
+    source, weights, *bias = layer.inputs
+    if not (source and weights and weights.is_constant) or source.element_bytes > 1:
         return False
-    is_row = weights.shape[1:] == (math.prod(source.shape),)
-    return is_row and len(quantization_of(weights).scales) == 1
+    is_row = weights.shape[-1] == math.prod(source.shape)
+    fits = all(each.element_bytes <= 4 for each in bias if each)
+    return is_row and fits and len(operator.rescale.scales) == 1
 
 
 def _in_bands(maker: Layer, dense: Layer) -> Iterator[Layer]:
     (source, weights, *bias), (image,), (result,) = dense.inputs, maker.outputs, dense.outputs
-    assert source and weights and weights.values is not None
-    assert isinstance(dense.operator, described.Dense)
-    height, total = image.shape[1], None
-    by_row = weights.values.reshape(len(weights.values), height, -1)
-    unscaled = described.Dense(
-        rescale=described.Rescale(input_zero_point=quantization_of(source).zero_point)
-    )
+    assert source and weights and isinstance(dense.operator, described.Dense)
+    height, total, rescale = image.shape[1], None, dense.operator.rescale
+    assert rescale
+    unscaled = described.Dense(rescale=Rescale(input_zero_point=rescale.input_zero_point))
     for start in range(0, height, step := ceil_div(height, _BANDS)):
         rows = range(start, min(start + step, height))
         aside = f" (rows {rows.start} to {rows[-1]})"
         *_, making = band = [replace(each, aside=aside) for each in _band_of(maker, rows, aside)]
         yield from band
-        values = np.ascontiguousarray(by_row[:, rows]).reshape(len(by_row), -1)
-        own = _like(weights, values.shape, aside)
-        own.is_constant, own.values = True, values
+        own = _columns_for(weights, rows, height, aside)
         sums = Tensor(result.shape, "int32", name=f"{result.name}/sums{aside}")
         inputs = (*making.outputs, own, *(() if start else bias))
         yield replace(dense, operator=unscaled, inputs=inputs, outputs=(sums,), aside=aside)
         if total:
             operands, sums = (total, sums), _like(sums, sums.shape, " added")
-            add = Pointwise(plain(Kind.ADD, "int32"))
+            add = Binary(BinaryFunction.ADD, rescale=Rescale(rounding=Rounding.DOUBLE))
             yield Layer(dense.name, "add", add, operands, (sums,), aside=f"{aside} added")
         total = sums
-    scales = [quantization_of(tensor).scale for tensor in (source, weights, result)]
-    multiplier, shift = quantize_scale(scales[0] * scales[1] / scales[2])
+    multiplier, shift = rescale.scales[0]
     factor = Tensor(
         (), "int32", True, name=f"{result.name}/factor", values=np.array(multiplier, "int32")
     )
-    rescale = plain(Kind.MUL, "int32", result.dtype, shift).but(
-        ofm_zero_point=quantization_of(result).zero_point,
-        clamp=clamp_of(dense.operator.fused, result),
-    )
-    yield Layer(dense.name, "multiply", Pointwise(rescale), (total, factor), (result,))
+    last = replace(rescale, scales=(Scale(1, shift),), input_zero_point=0)
+    multiply = Binary(BinaryFunction.MUL, rescale=last)
+    yield Layer(dense.name, "multiply", multiply, (total, factor), (result,))
+
+
+def _columns_for(weights: Tensor, rows: range, height: int, aside: str) -> Tensor:
+    """The weights of those rows of the flattened map."""
+    features, width = math.prod(weights.shape[:-1]), weights.shape[-1] // height
+    own = _like(weights, (features, len(rows) * width), aside)
+    own.is_constant = True
+    if weights.values is not None:
+        matrix = weights.values.reshape(features, -1)
+        own.values = np.ascontiguousarray(matrix[:, rows.start * width : rows.stop * width])
+    return own
 
 
 def _band_of(maker: Layer, rows: range, aside: str) -> Iterator[Layer]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
+from cascader.legalize.building.draft import Draft
 from cascader.legalize.building.moves import fill_value, moves_of
 from cascader.legalize.building.strided import Strided
 from cascader.operators.layers import Structural
@@ -16,6 +18,13 @@ from cascader.operators.layers import Structural
 Array = NDArray[Any]
 
 MAX_FOLDED_ELEMENTS = 2**24  # of one result; a larger one would fill any flash
+
+
+def fold_constants(draft: Draft) -> None:
+    """An output of the model must be written on every inference."""
+    outputs = set(draft.network.outputs)
+    kept = (layer for layer in draft.layers if outputs & {*layer.outputs} or not fold(layer))
+    draft.network = replace(draft.network, layers=tuple(kept))
 
 
 def fold(layer: Layer) -> bool:

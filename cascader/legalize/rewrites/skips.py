@@ -19,7 +19,9 @@ from typing import NamedTuple
 
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
+from cascader.legalize.building.draft import Draft
 from cascader.operators import layers as described
+from cascader.options import Leanness
 
 _AGAIN = " (again)"
 _FAR = 0.2  # of the image; readers that are closer share one copy
@@ -132,14 +134,13 @@ class _Order:
             yield copied
 
 
-def recompute_skips(
-    layers: Sequence[Layer], network: Network, on_cpu: Collection[Layer], is_final: bool
-) -> list[Layer] | None:
-    """`layers` with copies among them, or None if no copy would lower the peak by much.
+def recompute_skips(draft: Draft) -> None:
+    """Put copies among the layers, if that lowers the peak by much.
 
-    A layer that reads a copy's result is a new object too. Unless `is_final`, the caller only asks
-    whether there is a way, and the first that pays will do.
+    A graph that is not so lean only asks whether there is a way, and the first that pays will do.
     """
+    layers, network, on_cpu = draft.layers, draft.network, draft.fixed
+    is_final = draft.options.leanness >= Leanness.RESTRUCTURED
     best = order = first = _order_of(layers, network, on_cpu)
     floor = _floor(network)
     for _ in range(_ROUNDS if floor < _WORTHWHILE * first.peak else 0):
@@ -153,10 +154,17 @@ def recompute_skips(
         best = order if order.peak < _ANOTHER_COPY * best.peak else best
         if not is_final and best.peak < _WORTHWHILE * first.peak:
             break
-    return best.layers if max(best.peak, floor) < _WORTHWHILE * first.peak else None
+    if max(best.peak, floor) < _WORTHWHILE * first.peak and draft.is_lean(Leanness.RESTRUCTURED):
+        draft.revise(best.layers)
 
 
-def early_pieces(
+def skips_to_copy(draft: Draft) -> set[Tensor]:
+    """Those that a lean graph keeps out of their concatenations until the rest is made."""
+    early = _early_pieces(draft.layers, draft.network, draft.fixed)
+    return early if early and draft.is_lean(Leanness.SKIPS_COPIED) else set()
+
+
+def _early_pieces(
     layers: Sequence[Layer], network: Network, on_cpu: Collection[Layer]
 ) -> set[Tensor]:
     """Pieces of concatenations that are made long before the rest.

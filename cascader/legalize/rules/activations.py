@@ -1,6 +1,7 @@
 """Functions of one element: changes of scale, clamps, tables and the hardware's two curves."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,12 +12,13 @@ from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
-    clamp_of,
     quantization_of,
     quantize_scale,
     rescaled,
+    rescaling,
     value_range,
 )
+from cascader.legalize.building.stating import of_rescaling
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import elementwise, tables
 from cascader.legalize.rules.roots import reciprocal_root
@@ -53,7 +55,7 @@ _LAST_BIT = {
 _BUILT_IN = {UnaryFunction.LOGISTIC: Activation.SIGMOID, UnaryFunction.TANH: Activation.TANH}
 
 
-def _ends(builder: Builder) -> tuple[Strided, Strided]:
+def ends(builder: Builder) -> tuple[Strided, Strided]:
     source, result = Strided.of(builder.input()), Strided.of(builder.output)
     same_size = math.prod(source.shape) == math.prod(result.shape)
     require(same_size, f"it keeps the shape {list(source.shape)}, but gives {list(result.shape)}")
@@ -80,9 +82,11 @@ def look_up(
     result: Strided,
     inexact: str | None = None,
 ) -> None:
-    dtype = source.dtype
+    dtype = result.dtype
     table = builder.constant("table", np.clip(entries, *value_range(dtype)), dtype)
-    operation = Operation(Kind.AVERAGE_POOL, dtype, dtype, output_scale=UNIT)
+    offset = value_range(dtype)[0] - value_range(source.dtype)[0]  # the index has the result's type
+    points = {"ifm_zero_point": max(-offset, 0), "ofm_zero_point": max(offset, 0)}
+    operation = Operation(Kind.AVERAGE_POOL, source.dtype, dtype, output_scale=UNIT).but(**points)
     _map(builder, operation.but(activation=Activation.TABLE), source, result, table, inexact)
 
 
@@ -105,51 +109,29 @@ def curve(
 
 
 def _rescale(
-    builder: Builder, scale: Scale, source: Strided, result: Strided, clamp: tuple[int, int] | None
+    builder: Builder, source: Strided, result: Strided, clamp: tuple[int, int] | None
 ) -> Strided:
-    before, after = (quantization_of(item.tensor).zero_point for item in (source, result))
-    if "int32" not in (source.dtype, result.dtype):
-        operation = Operation(
-            Kind.AVERAGE_POOL,
-            source.dtype,
-            result.dtype,
-            ifm_zero_point=before,
-            ofm_zero_point=after,
-            output_scale=scale,
-            clamp=clamp,
-        )
-        return _map(builder, operation, source, result)
-    if source.dtype != "int32":
-        widen = elementwise.plain(Kind.ADD, source.dtype, "int32").but(ifm_zero_point=before)
-        source = elementwise.compute(builder, "wide", widen, source, 0)
-    return elementwise.scale_wide(builder, source, scale, result, after, clamp)
-
-
-@legalizes("quantize", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1", inputs=1)
-def quantize(builder: Builder) -> None:
-    fused = builder.operator(Unary).fused
-    require(fused is not Fused.TANH, "the NPU fuses no tanh into a change of scale")
-    source, result = _ends(builder)
-    before, after = quantization_of(source.tensor).scale, quantization_of(result.tensor).scale
-    _rescale(
-        builder, quantize_scale(before / after), source, result, clamp_of(fused, result.tensor)
-    )
+    operation = Operation(Kind.AVERAGE_POOL, source.dtype, result.dtype)
+    rescale = of_rescaling(source.tensor, result.tensor, clamp)
+    return _map(builder, rescaling(operation, rescale), source, result)
 
 
 @legalizes(
-    *("abs", "neg", "leaky_relu", "hard_swish", "logistic", "tanh", "elu", "gelu"),
+    *("neg", "leaky_relu", "hard_swish", "logistic", "tanh", "elu", "gelu"),
     *("exp", "log", "sqrt", "rsqrt"),
     inputs=1,
 )
 def function(builder: Builder) -> None:
     layer = builder.operator(Unary)
-    source, result = _ends(builder)
+    source, result = ends(builder)
     dtype = source.dtype
     require(dtype == result.dtype, f"it keeps {dtype}, but gives {result.dtype}")
     require(layer.fused is Fused.NONE, f"the NPU fuses no {layer.fused} into {layer.function}")
     before, after = quantization_of(source.tensor), quantization_of(result.tensor)
     if source.tensor.element_bytes == 1:
-        look_up(builder, entries_of(layer, dtype, before, after), source, result)
+        entries = np.clip(entries_of(layer, dtype, before, after), *value_range(dtype))
+        look_up(builder, entries, source, result)
+        builder.state(replace(layer, table=tuple(entries.tolist())))
     elif dtype == "int16":
         _wide_function(builder, layer, source, result)
     else:
@@ -284,20 +266,20 @@ def _two_slopes(
     dtype = source.dtype
     before, slope, after = elementwise.quantizations_of(source, alpha, result)
     rising, zero = quantize_scale(before.scale / after.scale), after.zero_point
-    multiply = elementwise.quantized(Kind.MUL, (dtype, dtype), (before, slope, after))
+    multiply = elementwise.product(dtype, (before, slope, after))
     multiply = multiply.but(output_scale=falling)
     upper = builder.temporary("upper", source.shape, dtype, after)
     if _larger_is_right(
         alpha.tensor, tables.every_value(dtype) - before.zero_point, rising, falling
     ):
         lower = elementwise.compute(builder, "lower", multiply, source, alpha)
-        upper = source if before == after else _rescale(builder, rising, source, upper, None)
+        upper = source if before == after else _rescale(builder, source, upper, None)
         elementwise.apply(builder, elementwise.plain(Kind.MAX, dtype), upper, lower, result)
         return
     minimum = elementwise.plain(Kind.MIN, dtype)
     negative = elementwise.compute(builder, "negative", minimum, source, before.zero_point)
     lower = elementwise.compute(builder, "lower", multiply, negative, alpha)
-    _rescale(builder, rising, source, upper, (zero, value_range(dtype)[1]))
+    _rescale(builder, source, upper, (zero, value_range(dtype)[1]))
     add = elementwise.plain(Kind.ADD, dtype).but(ifm_zero_point=zero)
     elementwise.apply(builder, add, upper, lower, result)
 

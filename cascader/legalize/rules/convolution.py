@@ -8,6 +8,7 @@ import numpy as np
 
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
+from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
@@ -26,7 +27,8 @@ _TAPS_AT_ONCE = 4
 def convolve(builder: Builder) -> None:
     conv = builder.operator(Convolution)
     axis = -1 if isinstance(conv, DepthwiseConv2D) else 0  # of the weights' output channels
-    what = filters.of_layer(builder, conv.fused, conv.rescale, lambda w: w.swapaxes(0, axis))
+    rescale = builder.state(stating.weighted(builder)).rescale
+    what = filters.of_layer(builder, rescale, lambda w: w.swapaxes(0, axis))
     images = windows.images(builder)
     require_matching(what, conv.window, *images[0])
     y, x = windows.axes_of(conv.window, conv.padding)

@@ -2,34 +2,35 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
+from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
-    clamp_of,
     quantization_of,
-    quantize_scale,
     rescaling,
-    shortened,
 )
 from cascader.legalize.building.strided import MAX_EXTENT, Strided, aligned_maps
-from cascader.legalize.rewrites.merging import PermutedMatMul
 from cascader.legalize.rules import elementwise, filters, u85, windows
 from cascader.legalize.rules.filters import Weighted, Weights
-from cascader.operators.layers import BatchMatMul, Dense, Fused, Rescale
-from cascader.operators.npu import UNIT, Kind, Operation, Rounding, Scale
+from cascader.operators.layers import BatchMatMul, Dense, Rescale
+from cascader.operators.npu import UNIT, Kind, Operation, Rounding
 
 _FEW_ROWS = 32  # up to which a product of two feature maps goes one row at a time
+_FEW_MATRICES = 16  # beyond which a U85 takes constant ones in one product
 _FEW_BATCHES = 6  # into which more rows are cut, where memory allows
 
 
 @legalizes(Dense.op_name)
 def dense(builder: Builder) -> None:
-    layer = builder.operator(Dense)
+    rescale = builder.state(stating.weighted(builder)).rescale
+    assert rescale
     source, weights, result = map(Strided.of, (builder.input(0), builder.input(1), builder.output))
     features, depth = math.prod(weights.shape[:-1]), weights.ranked(1).shape[-1]
     rows, spare = divmod(math.prod(source.shape), depth)
@@ -40,15 +41,14 @@ def dense(builder: Builder) -> None:
     bias = builder.optional_input(2)
     if weights.tensor.is_constant:
         lead = source.shape[:-1] if source.shape[-1:] == (depth,) else (rows,)
-        what = filters.of_layer(builder, layer.fused, layer.rescale, as_point_filter)
+        what = filters.of_layer(builder, rescale, as_point_filter)
         across_channels(
             builder, what, source.viewed((*lead, depth)), result.viewed((*lead, features))
         )
     else:
-        require(layer.rescale is None, f"weights must be constant; {weights.tensor.name!r} is not")
-        matrices = (item.viewed((-1, depth)) for item in (source, weights))
-        product = result.viewed((rows, features))
-        _multiply_maps(builder, *matrices, result=product, bias=bias, fused=layer.fused)
+        a, b = (item.viewed((-1, depth)) for item in (source, weights))
+        zero_point = quantization_of(weights.tensor).zero_point
+        multiply_rows(builder, a, b, result.viewed((rows, features)), rescale, zero_point, bias)
 
 
 def as_point_filter(weights: Weights) -> Weights:
@@ -69,11 +69,12 @@ def across_channels(
 
 @legalizes(BatchMatMul.op_name, inputs=2)
 def batch_matmul(builder: Builder) -> None:
-    layer = builder.operator(BatchMatMul)
+    layer = builder.state(stating.matrix_product(builder))
+    assert layer.rescale
     result = Strided.of(builder.output).ranked(2)
     rank = len(result.shape)
     a, b = (Strided.of(builder.input(index)) for index in (0, 1))
-    if isinstance(layer, PermutedMatMul):
+    if layer.permutation:
         b = b.permuted(layer.permutation)
     a, b = a.ranked(rank), b.ranked(rank)
     swap = (*range(rank - 2), rank - 1, rank - 2)
@@ -84,41 +85,47 @@ def batch_matmul(builder: Builder) -> None:
         f"rows {list(a.shape)} and {list(b.shape)} have no product {list(result.shape)}",
     )
     a = builder.gathered(a)
-    if b.tensor.is_constant and math.prod(b.shape[:-2]) == 1:
-
-        def as_ohwi(weights: Weights) -> Weights:
-            return as_point_filter(weights if layer.adjoint_b else weights.swapaxes(-1, -2))
-
-        across_channels(builder, filters.of_layer(builder, Fused.NONE, None, as_ohwi), a, result)
+    if b.tensor.is_constant and _by_weights(builder, layer, a, b, result):
         return
     if builder.has_u85 and b.tensor.values is not None:  # in the order and the type that it takes
-        values = b.tensor.values.reshape(-1)
-        rows = np.lib.stride_tricks.as_strided(
-            values, b.shape, np.multiply(b.strides, values.itemsize)
-        )
-        b = Strided.of(builder.constant("rows", rows, a.dtype))
-    _multiply_maps(builder, a, builder.gathered(b), result=result)
+        b = Strided.of(builder.constant("rows", _values(b), a.dtype))
+    multiply_rows(builder, a, builder.gathered(b), result, layer.rescale, layer.second_zero_point)
 
 
-def _multiply_maps(
-    builder: Builder,
-    *matrices: Strided,
-    result: Strided,
-    bias: Tensor | None = None,
-    fused: Fused = Fused.NONE,
-) -> None:
-    """`multiply_rows` with TFLite's arithmetic for the layer's tensors."""
-    a, b = matrices
-    source, weights = builder.input(0), builder.input(1)
-    require(len(quantization_of(weights).scales) == 1, f"{weights.name!r} has several scales")
-    require(fused is not Fused.TANH, "the NPU fuses no tanh into a product")
-    scale = quantize_scale(filters.real_scales(source, weights, result.tensor)[0])
-    first, second, last = (quantization_of(t).zero_point for t in (source, weights, result.tensor))
-    rounding = Rounding.DOUBLE
-    if a.dtype == "int16":
-        scale, rounding = Scale(*map(int, shortened(*scale))), Rounding.NATURAL
-    rescale = Rescale((scale,), rounding, first, last, clamp_of(fused, result.tensor))
-    multiply_rows(builder, a, b, result, rescale, second, bias)
+def _by_weights(
+    builder: Builder, layer: BatchMatMul, a: Strided, b: Strided, result: Strided
+) -> bool:
+    """Take each matrix of a constant as a convolution's weights, if they can be and it pays."""
+    assert layer.rescale
+    count, zero_point = math.prod(b.shape[:-2]), layer.second_zero_point
+
+    def as_ohwi(weights: Weights) -> Weights:
+        return as_point_filter(weights if layer.adjoint_b else weights.swapaxes(-1, -2))
+
+    is_small = b.tensor.element_bytes == 1
+    if count == 1 and b.tensor.quantization and (is_small or a.dtype != b.dtype):
+        across_channels(builder, filters.of_layer(builder, layer.rescale, as_ohwi), a, result)
+        return True
+    if b.tensor.values is None or not is_small or (count > _FEW_MATRICES and builder.has_u85):
+        return False
+    for index in itertools.product(*map(range, result.shape[:-2])):
+        left, right = (_matrix(item, index) for item in (a, b))
+        weights = builder.constant("weights", _values(right).astype("int16") - zero_point, "int16")
+        operands = filters.Operands(a.tensor, weights, None, result.tensor)
+        what = filters.of(builder, operands, layer.rescale, as_point_filter)
+        across_channels(builder, what, left, result[index])
+    return True
+
+
+def _values(constant: Strided) -> NDArray[Any]:
+    values = np.ravel(np.asarray(constant.tensor.values))[constant.offset :]
+    strides = np.multiply(constant.strides, values.itemsize).tolist()
+    return np.lib.stride_tricks.as_strided(values, constant.shape, strides)
+
+
+def _matrix(batch: Strided, index: tuple[int, ...]) -> Strided:
+    """Its leading axes broadcast."""
+    return batch[tuple(np.mod(index, batch.shape[:-2]).astype(int).tolist())]
 
 
 def multiply_rows(
@@ -131,6 +138,7 @@ def multiply_rows(
     bias: Tensor | None = None,
 ) -> None:
     """`result[..., i, j]` from row i of `a` and row j of `b`, whose leading axes broadcast."""
+    require(len(rescale.scales) == 1, f"{b.tensor.name!r} has several scales")
     if bias:
         require(bias.dtype == "int32", f"the bias of two feature maps is int32, not {bias.dtype}")
         require(a.dtype == "int8", f"two feature maps take a bias as int8, not {a.dtype}")
@@ -140,7 +148,7 @@ def multiply_rows(
         u85.multiply(builder, a, b, sums, own, b_zero_point)
     else:
         for index in itertools.product(*map(range, result.shape[:-2])):
-            left, right = (m[tuple(np.mod(index, m.shape[:-2]).tolist())] for m in (a, b))
+            left, right = (_matrix(item, index) for item in (a, b))
             _multiply_by_rows(builder, left, right, sums[index], own, b_zero_point)
     if bias:
         add = elementwise.plain(Kind.ADD, "int32")

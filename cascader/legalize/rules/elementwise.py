@@ -8,32 +8,36 @@ from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
-    UNQUANTIZED,
-    clamp_of,
     quantization_of,
     quantize_scale,
+    rescaling,
 )
+from cascader.legalize.building.stating import Quantizations, of_quantized
 from cascader.legalize.building.strided import Strided
-from cascader.operators.layers import Binary, BinaryFunction, Fused, Quantization
+from cascader.operators.layers import Binary, BinaryFunction
 from cascader.operators.npu import (
     Activation,
     Kind,
-    OperandScaling,
     Operation,
     Rounding,
     Scale,
 )
 
 Operand = Strided | int
-Quantizations = tuple[Quantization, Quantization, Quantization]  # both operands, then the result
 
 _SCALED = (Kind.ADD, Kind.SUB, Kind.MUL)
-_KINDS = {
+KINDS = {
     BinaryFunction.ADD: Kind.ADD,
     BinaryFunction.SUB: Kind.SUB,
     BinaryFunction.MUL: Kind.MUL,
     BinaryFunction.MINIMUM: Kind.MIN,
     BinaryFunction.MAXIMUM: Kind.MAX,
+    BinaryFunction.DIV: Kind.DIV,
+    BinaryFunction.SHIFT_LEFT: Kind.SHL,
+    BinaryFunction.SHIFT_RIGHT: Kind.SHR,
+    BinaryFunction.BITWISE_AND: Kind.AND,
+    BinaryFunction.BITWISE_OR: Kind.OR,
+    BinaryFunction.BITWISE_XOR: Kind.XOR,
 }
 
 
@@ -49,45 +53,18 @@ def plain(kind: Kind, dtype: str, result_dtype: str | None = None, shift: int = 
     )
 
 
-def quantized(
-    kind: Kind,
-    dtypes: tuple[str, str],
-    quantizations: Quantizations,
-    clamp: tuple[int, int] | None = None,
-) -> Operation:
-    """TFLite's ADD, SUB or MUL from operands of `dtypes[0]` to a result of `dtypes[1]`."""
-    first, second, result = quantizations
-    operation = plain(kind, *dtypes).but(
-        ifm_zero_point=first.zero_point,
-        ifm2_zero_point=second.zero_point,
-        ofm_zero_point=result.zero_point,
-        clamp=clamp,
-    )
-    if kind is Kind.MUL:
-        return operation.but(output_scale=quantize_scale(first.scale * second.scale / result.scale))
-    return _with_common_scale(operation, first.scale, second.scale, result.scale)
+def product(dtype: str, quantizations: Quantizations) -> Operation:
+    """TFLite's MUL."""
+    layer = of_quantized(Binary(BinaryFunction.MUL), dtype, quantizations, None)
+    return of_binary(layer, dtype, dtype)
 
 
-def addition_gain(dtype: str) -> int:
-    return 15 if dtype == "int16" else 20
-
-
-def _with_common_scale(operation: Operation, a: float, b: float, result: float) -> Operation:
-    """TFLite widens both operands by `gain` bits and brings them to twice the larger scale."""
-    common = 2 * max(a, b)
-    gain = addition_gain(operation.ifm_dtype)
-    output_scale = quantize_scale(common / result / 2**gain)
-    if a == b and (gain == 15 or output_scale.multiplier % (1 << 12) == 0):
-        # The 16-bit multipliers hold less gain, which these multipliers cannot notice.
-        gain = min(gain, 16)
-        half = Scale(1 << (gain - 1), 0)
-        output_scale = quantize_scale(common / result / 2**gain)
-        return operation.but(scale_a=half, scale_b=half, output_scale=output_scale)
-    return operation.but(
-        operand_scaling=OperandScaling.B if b < a else OperandScaling.A,
-        scale_a=quantize_scale(min(a, b) / common * 2**gain),
-        output_scale=output_scale,
-    )
+def of_binary(layer: Binary, dtype: str, result_dtype: str) -> Operation:
+    """With the layer's zero points and its last rescale, but without its operands' scales."""
+    assert layer.rescale
+    first, second = (operand.input_zero_point for operand in layer.operands)
+    operation = rescaling(plain(KINDS[layer.function], dtype, result_dtype), layer.rescale)
+    return operation.but(ifm_zero_point=first, ifm2_zero_point=second)
 
 
 def apply(
@@ -169,37 +146,22 @@ def operands(builder: Builder, second: Tensor | None = None) -> tuple[Strided, S
     """The layer's two inputs, which are of one type and broadcast to its output, and that."""
     a, b, result = map(Strided.of, (builder.input(0), second or builder.input(1), builder.output))
     require(a.dtype == b.dtype, f"operands are of one type, not {a.dtype} and {b.dtype}")
+    require_broadcast(a, b, result)
+    return a, b, result
+
+
+def require_broadcast(a: Strided, b: Strided, result: Strided) -> None:
     rank = max(len(item.shape) for item in (a, b, result))
     extents = zip(*(item.ranked(rank).shape for item in (a, b, result)), strict=True)
     require(
         all(max(m, n) == whole and min(m, n) in (1, whole) for m, n, whole in extents),
         f"{list(a.shape)} and {list(b.shape)} do not broadcast to {list(result.shape)}",
     )
-    return a, b, result
 
 
 def quantizations_of(*items: Strided) -> Quantizations:
     a, b, result = (quantization_of(item.tensor) for item in items)
     return a, b, result
-
-
-@legalizes("add", "subtract", "multiply", "minimum", "maximum", inputs=2)
-def binary(builder: Builder) -> None:
-    layer = builder.operator(Binary)
-    require(layer.function in _KINDS, f"{builder.layer.op} does not compute {layer.function}")
-    require(layer.fused is not Fused.TANH, "the NPU fuses no tanh into an elementwise operator")
-    a, b, result = operands(builder)
-    kind, clamp = _KINDS[layer.function], clamp_of(layer.fused, result.tensor)
-    quantizations = quantizations_of(a, b, result)
-    if a.dtype == "int32" and kind is Kind.MUL:
-        require(len(set(quantizations)) == 1, "the NPU does not rescale a product of int32")
-    # TFLite compares stored values, and computes in int32 as they are, whatever their scales.
-    if kind not in _SCALED or a.dtype == "int32" or set(quantizations) == {UNQUANTIZED}:
-        operation = plain(kind, a.dtype, result.dtype).but(clamp=clamp)
-    else:
-        require(result.dtype != "int32", f"the NPU does not rescale {a.dtype} to int32")
-        operation = quantized(kind, (a.dtype, result.dtype), quantizations, clamp)
-    apply(builder, operation, a, b, result)
 
 
 @legalizes("squared_difference", inputs=2)

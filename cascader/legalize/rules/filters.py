@@ -11,13 +11,10 @@ from cascader.graph.tensor import Tensor
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.fixed_point import (
-    Reals,
-    clamp_of,
     quantization_of,
-    quantize_scales,
-    shortened,
+    rescaling,
 )
-from cascader.operators.layers import Fused, Rescale
+from cascader.operators.layers import Rescale
 from cascader.operators.npu import UNIT, Activation, Filter, Kind, Operation, Rounding, Scale
 
 Weights = NDArray[np.int16]
@@ -70,58 +67,28 @@ class Operands(NamedTuple):
 
 
 def of_layer(
-    builder: Builder,
-    fused: Fused,
-    rescale: Rescale | None,
-    as_ohwi: Callable[[Weights], Weights] = np.asarray,
+    builder: Builder, rescale: Rescale | None, as_ohwi: Callable[[Weights], Weights] = np.asarray
 ) -> Weighted:
     """From a layer whose inputs are a feature map, weights and perhaps a bias."""
+    assert rescale
     operands = Operands(
         builder.input(0), builder.input(1), builder.optional_input(2), builder.output
     )
-    return of(builder, operands, fused, rescale, as_ohwi)
+    return of(builder, operands, rescale, as_ohwi)
 
 
 def of(
     builder: Builder,
     operands: Operands,
-    fused: Fused = Fused.NONE,
-    rescale: Rescale | None = None,
+    rescale: Rescale,
     as_ohwi: Callable[[Weights], Weights] = np.asarray,
 ) -> Weighted:
-    """With the arithmetic that `rescale` states, or else TFLite's for the tensors' scales."""
     source, weights, bias, result = operands
-    wide = source.dtype == "int16" and (bias is None or bias.dtype == "int64")
-    operation = Operation(
-        Kind.CONV,
-        source.dtype,
-        result.dtype,
-        ifm_zero_point=quantization_of(source).zero_point,
-        ofm_zero_point=quantization_of(result).zero_point,
-        rounding=Rounding.NATURAL if wide else Rounding.DOUBLE,
-        accumulator_bits=accumulator_bits(source.dtype),
-        clamp=clamp_of(fused, result),
-    )
-    if rescale:
-        multipliers, shifts = np.array(rescale.scales, np.int64).T
-        operation = operation.but(
-            ifm_zero_point=rescale.input_zero_point,
-            ofm_zero_point=rescale.output_zero_point,
-            rounding=rescale.rounding,
-            clamp=rescale.clamp,
-        )
-    else:
-        require(fused is not Fused.TANH, "the NPU fuses no tanh into a convolution")
-        multipliers, shifts = quantize_scales(real_scales(source, weights, result))
-        if wide:
-            multipliers, shifts = shortened(multipliers, shifts)
+    bits = accumulator_bits(source.dtype)
+    operation = Operation(Kind.CONV, source.dtype, result.dtype, accumulator_bits=bits)
+    operation = rescaling(operation, rescale).but(output_scale=None)
+    multipliers, shifts = (np.array(each, np.int64) for each in zip(*rescale.scales, strict=True))
     return _checked(builder, operation, weights, bias, (multipliers, shifts), as_ohwi)
-
-
-def real_scales(source: Tensor, weights: Tensor, result: Tensor) -> Reals:
-    product = quantization_of(source).scale * np.array(quantization_of(weights).scales)
-    require(np.all(np.isfinite(product) & (product >= 0)), f"{weights.name!r} has a bad scale")
-    return np.asarray(product / quantization_of(result).scale)
 
 
 def _checked(

@@ -9,7 +9,7 @@ import math
 from cascader.graph.layer import Layer
 from cascader.graph.stripes import Propagator, broadcasting, whole_axis
 from cascader.integers import ceil_div
-from cascader.legalize.building import cpu_cost
+from cascader.legalize.building import cpu_cost, stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
@@ -65,7 +65,8 @@ def _value(builder: Builder, kernel: Kernel, operands: list[Strided], result: St
         operation = elementwise.plain(_KINDS[kernel.formula], result.dtype)
         elementwise.apply(builder, operation, operands[0], second, term)
     if kernel.summed:
-        pooling.total(builder, term.tensor, kernel.summed, result.tensor)
+        rescale = stating.of_rescaling(term.tensor, result.tensor)
+        pooling.total(builder, term.tensor, kernel.summed, result.tensor, rescale)
 
 
 def cpu_cycles(layer: Layer) -> int:

@@ -9,7 +9,7 @@ from cascader.legalize.building.constraints import npu_dtype, u85_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale, value_range
 from cascader.legalize.building.strided import Strided
-from cascader.legalize.rules import pooling
+from cascader.legalize.rules import exact, pooling
 from cascader.legalize.rules.elementwise import (
     Operand,
     apply,
@@ -18,7 +18,7 @@ from cascader.legalize.rules.elementwise import (
     plain,
     quantizations_of,
 )
-from cascader.operators.layers import Logic, LogicFunction
+from cascader.operators.layers import Binary, Logic, LogicFunction
 from cascader.operators.npu import COMPARISONS, UNIT, Kind, Operation, Scale
 
 _COMPARISON_GAIN = 256  # by which TFLite widens quantised operands before it rescales them
@@ -147,10 +147,13 @@ def cast(builder: Builder) -> None:
 
 @legalizes("div", inputs=2, constraint=u85_limits)
 def divide(builder: Builder) -> None:
+    if builder.operator(Binary).rescale:
+        exact.binary(builder)
+        return
     a, b, result = operands(builder)
     require(a.dtype == result.dtype, f"it keeps its type; this takes {a.dtype} to {result.dtype}")
     if a.dtype == "int32":
-        apply(builder, plain(Kind.DIV, "int32"), a, b, result)
+        exact.binary(builder)
         return
     require(a.tensor.quantization, f"it divides int32 or quantised tensors, not bare {a.dtype}")
     above, below, after = quantizations_of(a, b, result)

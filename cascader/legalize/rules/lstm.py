@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from cascader.graph.part import EthosuPart
+from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale
@@ -103,7 +104,8 @@ class _Cell:
             shape = (sums.shape[-1], source.shape[-1])
             require(weights.shape == shape, f"{weights.name!r} is not {list(shape)}")
             tensors = filters.Operands(source, weights, bias, sums)
-            products.append(filters.of(builder, tensors, as_ohwi=dense.as_point_filter))
+            rescale = stating.of_products(*tensors)
+            products.append(filters.of(builder, tensors, rescale, dense.as_point_filter))
         return _Gate(
             products[0], products[1], Activation.TANH if index == 2 else Activation.SIGMOID
         )

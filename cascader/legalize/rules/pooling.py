@@ -6,13 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from cascader.graph.tensor import Tensor
+from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
-    clamp_of,
-    mean_scale,
-    quantization_of,
-    quantize_scale,
     reciprocal,
     rescaling,
 )
@@ -20,7 +17,7 @@ from cascader.legalize.building.strided import MAX_EXTENT, Strided
 from cascader.legalize.rules import dense, elementwise, filters, row_pools, windows
 from cascader.legalize.rules.windows import WindowAxis
 from cascader.operators.geometry import Window
-from cascader.operators.layers import Fused, Pool2D, Reduce, Reduction, Rescale
+from cascader.operators.layers import Reduce, Reduction, Rescale
 from cascader.operators.npu import UNIT, Kind, Operation, Rounding, Scale
 
 _MAX_PADDED_AVERAGE = 8  # taps along each axis for which the hardware has reciprocals
@@ -34,20 +31,25 @@ def pool(kind: Kind, dtype: str, scale: Scale | None = UNIT) -> Operation:
 
 @legalizes("max_pool2d", "avg_pool2d", inputs=1)
 def pool2d(builder: Builder) -> None:
-    layer = builder.operator(Pool2D)
+    layer = builder.state(stating.pool(builder))
+    rescale = layer.rescale
+    assert rescale
     source, result, window = builder.input(), builder.output, layer.window
     require(source.dtype == result.dtype, f"a pool keeps {source.dtype}; it gives {result.dtype}")
     require(source.shape[-1:] == result.shape[-1:], "a pool keeps the number of channels")
-    require(layer.fused is not Fused.TANH, "the NPU fuses no tanh into a pool")
     require(window.dilation_y == window.dilation_x == 1, "a pool has no dilation")
     y, x = windows.axes_of(window, layer.padding)
     for read, write in windows.images(builder):
         if layer.reduction is Reduction.MAX:
             operation = pool(Kind.MAX_POOL, source.dtype)
+        elif rescale.scales:
+            require(not any(layer.padding), "the NPU divides a padded pool by its own count")
+            operation = rescaling(pool(Kind.AVERAGE_POOL, source.dtype), rescale)
         else:
-            operation = average(read, write, y, x)
-        operation = operation.but(clamp=clamp_of(layer.fused, result))
-        row_pools.slide(builder, operation, read, write, y, x)
+            operation = average(read, write, y, x).but(
+                ifm_zero_point=rescale.input_zero_point, ofm_zero_point=rescale.output_zero_point
+            )
+        row_pools.slide(builder, operation.but(clamp=rescale.clamp), read, write, y, x)
 
 
 def average(source: Strided, result: Strided, y: WindowAxis, x: WindowAxis) -> Operation:
@@ -148,22 +150,23 @@ def extreme(builder: Builder) -> None:
 
 @legalizes("mean", "sum", inputs=1)
 def mean_or_sum(builder: Builder) -> None:
-    layer = builder.operator(Reduce)
-    total(builder, builder.input(), layer.axes, builder.output, layer.reduction is Reduction.MEAN)
+    layer = builder.state(stating.total(builder))
+    assert layer.rescale
+    total(builder, builder.input(), layer.axes, builder.output, layer.rescale)
 
 
 def total(
-    builder: Builder, tensor: Tensor, axes: Sequence[int], output: Tensor, mean: bool = False
+    builder: Builder, tensor: Tensor, axes: Sequence[int], output: Tensor, rescale: Rescale
 ) -> None:
     """Sum over `axes`, then rescale and saturate once."""
     source, result = arranged(builder, tensor, axes, output)
-    before, after = quantization_of(tensor), quantization_of(output)
-    taps = math.prod(source.shape) // math.prod(result.shape)
-    scale = quantize_scale(before.scale / after.scale)
-    if mean:
-        require(source.dtype != "int32", "a mean reads 8 or 16 bits, not int32")
-        scale = mean_scale(scale, taps)
-    rescale = Rescale((scale,), Rounding.DOUBLE, before.zero_point, after.zero_point)
+    if tensor.dtype == "int32" and result.shape[2] == source.shape[2]:
+        # The NPU sums int32 only over channels.
+        moved = Strided.of(tensor).permuted(sorted(range(len(tensor.shape)), key=axes.__contains__))
+        copy = builder.temporary("gathered", moved.shape, "int32")
+        builder.copy(moved, copy)
+        result = Strided.of(output).viewed((1, -1, 1))
+        source = copy.viewed((*result.shape[:2], -1))
     sum_map(builder, source, result, rescale)
 
 

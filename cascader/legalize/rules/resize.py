@@ -13,15 +13,13 @@ import numpy as np
 
 from cascader.integers import Ints, ceil_div
 from cascader.legalize.building.builder import Builder, require
-from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import reciprocal, round_away
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import filters, interpolation, pooling, u85, windows
 from cascader.legalize.rules.windows import WindowAxis
 from cascader.operators.geometry import POINT, Padding, Window
-from cascader.operators.layers import Resize
+from cascader.operators.layers import Resize, SampleGrid
 from cascader.operators.npu import Kind, Operation, Rounding, Sampling, Scale, Upscale
-from cascader.operators.rescaled import SampleGrid
 
 MAX_PHASES = 512
 _WHOLE = 1 << 10  # TFLite places a bilinear sample to this fraction of a pixel
@@ -41,9 +39,8 @@ class ResizePhase(NamedTuple):
     weights: tuple[int, ...]
 
 
-@legalizes("resize_nearest", "resize_bilinear", inputs=1)
-def resize(builder: Builder) -> None:
-    layer = builder.operator(Resize)
+def as_tflite(builder: Builder, layer: Resize) -> None:
+    """TFLite rounds where each sample lies, so its samples need not be on any grid."""
     for source, result in windows.images(builder):
         require(source.dtype == result.dtype, f"it keeps {source.dtype}, but gives {result.dtype}")
         require(source.shape[2] == result.shape[2], "it keeps the number of channels")

@@ -33,15 +33,19 @@ _MANY_ROWS, _MANY_CLASSES = 32, 16
 
 @legalizes(Softmax.op_name, inputs=1)
 def softmax(builder: Builder) -> None:
-    scale = builder.operator(Softmax).beta * quantization_of(builder.input()).scale
+    layer = builder.operator(Softmax)
+    if layer.exponentials:
+        _with_exponentials(builder, np.array(layer.exponentials, np.int64))
+        return
+    scale = layer.beta * quantization_of(builder.input()).scale
     require(0 < scale < math.inf, f"beta times the input scale is positive, not {scale}")
     if builder.input().dtype == "int16":
         _sixteen_bit(_Steps(builder), scale, *_as_maps(builder))
     else:
-        with_exponentials(builder, tables.exponentials(scale))
+        _with_exponentials(builder, tables.exponentials(scale))
 
 
-def with_exponentials(builder: Builder, entries: Ints) -> None:
+def _with_exponentials(builder: Builder, entries: Ints) -> None:
     """Legalize a softmax of 8 bits, given its exponentials as `tables.exponentials` makes them."""
     source, result = _as_maps(builder)
     if source.shape[2] == 2 and result.tensor.element_bytes == 1:

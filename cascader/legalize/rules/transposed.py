@@ -12,7 +12,7 @@ import numpy as np
 
 from cascader.device.memory import BRICK
 from cascader.integers import ceil_div
-from cascader.legalize.building import rough_cost
+from cascader.legalize.building import rough_cost, stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
@@ -29,7 +29,7 @@ from cascader.operators.npu import Operation, Upscale
 def transpose_conv2d(builder: Builder) -> None:
     conv = builder.operator(TransposeConv2D)
     window = conv.window
-    what = filters.of_layer(builder, conv.fused, conv.rescale)
+    what = filters.of_layer(builder, builder.state(stating.weighted(builder)).rescale)
     require(window.dilation_y == window.dilation_x == 1, "a transposed filter has no dilation")
     for source, result in windows.images(builder):
         require_matching(what, window, source, result)

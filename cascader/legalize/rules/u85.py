@@ -11,7 +11,7 @@ from cascader.legalize.building.fixed_point import rescaling
 from cascader.legalize.building.strided import MAX_EXTENT, Strided
 from cascader.legalize.rules import filters
 from cascader.operators.geometry import Padding
-from cascader.operators.layers import Rescale
+from cascader.operators.layers import Rescale, SampleGrid
 from cascader.operators.npu import (
     Kind,
     Operation,
@@ -21,7 +21,6 @@ from cascader.operators.npu import (
     Sampling,
     Scale,
 )
-from cascader.operators.rescaled import SampleGrid
 
 _WIDE_MULTIPLIER_BITS = 15  # all that a scale has beside 48-bit accumulators
 _RESIZE_FRACTION_BITS = 16

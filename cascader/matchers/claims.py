@@ -6,46 +6,17 @@ then takes the stand-in's place in the graph.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from cascader.device.config import EthosuDeviceConfig
 from cascader.errors import InputError
-from cascader.graph.part import CpuPart, EthosuPart, NpuTask, Part
-from cascader.graph.tensor import Region, Tensor, View
-from cascader.legalize.building.builder import Builder
-from cascader.legalize.building.dispatch import legalizes
-from cascader.legalize.building.strided import Strided, row_major
+from cascader.graph.part import EthosuPart, Part
+from cascader.legalize.rules.supplied import SpelledOut
 from cascader.matchers import DescribedPart, Matcher, user_matchers
 from cascader.matchers.expressions import Computation, behind
 from cascader.matchers.match import Match
 from cascader.matchers.movement import match_movement
 from cascader.matchers.stages import Key, key_of
 from cascader.operators.layers import Opaque, Operator, Reshape
-
-
-@dataclass(frozen=True)
-class _Task(Operator):
-    """An NPU operation that a user spelled out. Its reads are the subgraph's first inputs."""
-
-    op_name = "npu_task"
-    task: NpuTask
-
-
-@legalizes(_Task.op_name)
-def _legalize_task(builder: Builder) -> None:
-    def on(tensor: Tensor, region: Region) -> Strided:
-        return Strided(tensor, region.shape, region.offset, (region.stride_y, region.stride_x, 1))
-
-    task = builder.operator(_Task).task
-    builder.npu(
-        task.operation,
-        [on(builder.input(index), region) for index, region in enumerate(task.reads)],
-        on(builder.output, task.write),
-        padding=task.padding,
-        filter=task.filter,
-        constants=[task.weights] if task.weights else [],
-        table=task.table,
-    )
 
 
 def claim_stages(
@@ -91,7 +62,7 @@ def _stand_in(part: Part, stage: Computation, inputs: tuple[Computation, ...]) -
     if isinstance(part, DescribedPart):
         return Match(part.op or part.operator.op_name, part.operator, inputs, part=part)
     if isinstance(part, EthosuPart):
-        return Match(part.op or "custom", _Task(part.task), inputs, part.inexact, part)
+        return Match(part.op or "custom", SpelledOut(part.task), inputs, part.inexact, part)
     if not part.in_line:
         operator = Opaque(part.reason, part.macs)
     elif (moved := match_movement(stage)) and moved.inputs == inputs:
@@ -105,43 +76,3 @@ def _stand_in(part: Part, stage: Computation, inputs: tuple[Computation, ...]) -
 
 def _bytes(stage: Computation) -> tuple[int, str]:
     return math.prod(stage.shape), stage.dtype
-
-
-def install(part: Part, stand_ins: list[Part], everything: Sequence[Part]) -> list[Part]:
-    """What takes the place of one layer's Parts, now that the user's `part` is among them."""
-    first = stand_ins[0]
-    if isinstance(part, DescribedPart) or len(stand_ins) > 1:
-        return stand_ins
-    if isinstance(part, EthosuPart):
-        if not isinstance(first, EthosuPart):
-            return stand_ins
-        part.task, part.device = first.task, first.device
-    elif isinstance(part, CpuPart) and isinstance(first, CpuPart):
-        part.cycles = part.cycles or first.cycles
-    elif isinstance(first, EthosuPart):
-        source, result = first.inputs[0], first.output_tensors[0]
-        if source.size != result.size or source.view or result.view:
-            return stand_ins
-        _overlay(result, source, everything)
-    for tensor in first.inputs:
-        tensor.consumers = [part if p is first else p for p in tensor.consumers]
-    for tensor in first.output_tensors:
-        tensor.producers = [part if p is first else p for p in tensor.producers]
-    part.name, part.layer, part.op = first.name, first.layer, first.op
-    part.connect(first.inputs, first.output_tensors)
-    return [part]
-
-
-def _overlay(result: Tensor, source: Tensor, parts: Sequence[Part]) -> None:
-    """The user wants no copy, even between two tensors that the runtime addresses."""
-
-    def moved(region: Region) -> Region:
-        return replace(region, tensor=source) if region.tensor is result else region
-
-    for part in parts:
-        for tensor in (*part.inputs, *part.output_tensors):
-            if tensor.view and tensor.view.base is result:
-                tensor.view = replace(tensor.view, base=source)
-        if isinstance(part, EthosuPart):
-            part.task = replace(part.task, reads=tuple(map(moved, part.task.reads)))
-    result.view = View(source, 0, row_major(result.shape))

@@ -6,7 +6,7 @@ TRANSPOSE, then the right side of a matrix product     -> a product that reads i
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -20,22 +20,10 @@ from cascader.operators.geometry import NO_PADDING, Padding, Window
 _Convolution = layers.Conv2D | layers.DepthwiseConv2D
 
 
-@dataclass(frozen=True)
-class PermutedMatMul(layers.BatchMatMul):
-    """The second operand is the second input with its axes in this order."""
-
-    permutation: tuple[int, ...] = ()
-
-    @property
-    def keeps_matrices(self) -> bool:
-        """Whether the input's last two axes are the operand's, in either order."""
-        return min(self.permutation[-2:]) == len(self.permutation) - 2
-
-
 def merge_transpose(layer: Layer, producers: Mapping[Tensor, Layer]) -> Layer | None:
     """Attention transposes its keys for a product that, on a U85, wants them as they were."""
     operator = layer.operator
-    if type(operator) is not layers.BatchMatMul:
+    if not isinstance(operator, layers.BatchMatMul) or operator.permutation:
         return None
     if (right := layer.inputs[1]) is None or (before := producers.get(right)) is None:
         return None
@@ -46,7 +34,7 @@ def merge_transpose(layer: Layer, producers: Mapping[Tensor, Layer]) -> Layer | 
         return None
     if before.operator.shape or right.shape != before.operator.result_shape(keys.shape):
         return None
-    permuted = PermutedMatMul(operator.adjoint_a, operator.adjoint_b, before.operator.permutation)
+    permuted = replace(operator, permutation=before.operator.permutation)
     return replace(layer, operator=permuted, inputs=(layer.inputs[0], keys))
 
 

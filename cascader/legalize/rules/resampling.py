@@ -12,21 +12,22 @@ from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import rescaling
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import filters, resize, u85, windows
-from cascader.legalize.rules.rescaled.elementwise import reduced, rescale_map
+from cascader.legalize.rules.exact import rescale_map
 from cascader.legalize.rules.resize import ResizePhase, Samples
 from cascader.legalize.rules.windows import WindowAxis
-from cascader.operators.layers import Rescale
+from cascader.operators.layers import AS_IS, Rescale, Resize, SampleGrid
 from cascader.operators.npu import Kind, Operation, Rounding, Sampling, Scale
-from cascader.operators.rescaled import AS_IS, Resample, SampleGrid
 
 _FEW_PHASES = 64
 _UNCHANGED = [ResizePhase(slice(None), WindowAxis(), (1,))]
 
 
-@legalizes(Resample.op_name, inputs=1)
+@legalizes("resize_nearest", "resize_bilinear", inputs=1)
 def resample(builder: Builder) -> None:
-    layer = builder.operator(Resample)
-    grids = layer.rows, layer.columns
+    layer = builder.operator(Resize)
+    if (grids := layer.grids) is None:
+        resize.as_tflite(builder, layer)
+        return
     periods = [grid.parts // math.gcd(grid.parts, grid.step) for grid in grids]
     for source, result in windows.images(builder):
         y, x = (
@@ -64,7 +65,7 @@ def _natively(
     rescale: Rescale,
 ) -> bool:
     """The U85's own resize only shifts its sums. A multiplier takes a second operation."""
-    scale, bilinear = reduced(rescale), Sampling.BILINEAR
+    scale, bilinear = rescale.lowest_terms, Sampling.BILINEAR
     if scale.multiplier == 1:
         shifting = replace(rescale, scales=(scale,))
         return u85.resample(builder, source, result, bilinear, grids, shifting)

@@ -1,19 +1,28 @@
-"""Turns matched stages into the layers and tensors that `cascader.legalize` takes."""
+"""From a graph of TE tensors to a network of layers.
 
-import itertools
+Users' matchers go first and fix where their Parts begin and end. The built-in matchers then work
+back from the outputs, each taking a stage with whatever folds into it.
+"""
+
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from cascader.frontends.te.user_parts import install
+from cascader.device.config import EthosuDeviceConfig
 from cascader.graph.layer import Layer, Network
-from cascader.graph.part import Part, TESubgraph
+from cascader.graph.part import TESubgraph
 from cascader.graph.tensor import Tensor
-from cascader.matchers.evaluation import constant_inputs, values_of
+from cascader.matchers import DescribedPart
+from cascader.matchers.built_in import match_built_in, unmatched
+from cascader.matchers.claims import claim_stages
+from cascader.matchers.evaluation import Array, constant_inputs, values_of
 from cascader.matchers.expressions import Computation, behind
 from cascader.matchers.match import Interim, Match
+from cascader.matchers.stages import Key, key_of, read_stages
 
 # What TVM calls a stage that its author did not name.
 _UNNAMED = re.compile(
@@ -27,45 +36,71 @@ _NO_VALUES = (
 )
 
 
-class Layers:
+def match_network(
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    constants: Mapping[int, Array | None],
+    config: EthosuDeviceConfig,
+    written: Sequence[Any] = (),
+) -> Network:
+    """`constants` are by index in `inputs`. The layers follow `written`, if it has every tensor."""
+    stages = read_stages(inputs, outputs)
+    _mark_constants(stages, inputs, constants)
+    given, results = ([stages[key_of(tensor)] for tensor in side] for side in (inputs, outputs))
+    matches = _match_all(stages.values(), results, claim_stages(stages, results, config))
+    order = [stage for t in written if (stage := stages.get(key_of(t))) and stage in matches]
+    order = order if len(order) == len(matches) else _in_order_of_inputs(matches)
+    return _Layers({stage: matches[stage] for stage in order}, given, results).network()
+
+
+def _mark_constants(
+    stages: dict[Key, Computation], inputs: Sequence[Any], constants: Mapping[int, Array | None]
+) -> None:
+    for index, values in constants.items():
+        stage = stages[key_of(inputs[index])]
+        stage.is_constant, stage.values = True, values
+    for stage in stages.values():
+        if stage.body is not None:  # an output must be written, even if it never changes
+            stage.is_constant = not stage.is_kept and all(read.is_constant for read in stage.reads)
+
+
+def _match_all(
+    stages: Iterable[Computation],
+    results: Sequence[Computation],
+    claimed: Mapping[Computation, Match],
+) -> dict[Computation, Match]:
+    """The match of every stage that must exist in memory, producers first."""
+    find, needed, matches = cache(match_built_in), set(results), {}
+    for stage in reversed(list(stages)):
+        if stage in needed and stage.body is not None and not stage.is_constant:
+            matches[stage] = claimed.get(stage) or find(stage) or unmatched(stage, find)
+            needed.update(matches[stage].stages)
+    return dict(reversed(matches.items()))
+
+
+class _Layers:
     def __init__(
         self,
         matches: Mapping[Computation, Match],
         inputs: Sequence[Computation],
         outputs: Sequence[Computation],
     ) -> None:
-        self._matches = matches
         self._tensors: dict[Computation, Tensor] = {}
         self._layers: list[Layer] = []
         self._names: Counter[str] = Counter()
         self._folded = {stage: _folded_into(stage, match) for stage, match in matches.items()}
-        self._stage_of: dict[str, Computation] = {}  # by the name of a layer
         self._inputs = [self._tensor(s) for s in dict.fromkeys(inputs) if not s.is_constant]
-        for stage in _in_authors_order(matches):
-            self._add_stage(stage, matches[stage])
+        for stage, match in matches.items():
+            self._add_stage(stage, match)
         self._outputs = [self._tensor(stage) for stage in outputs]
 
-    def network(self, notes: Iterable[str]) -> Network:
+    def network(self) -> Network:
+        notes = []
         unknown = list(dict.fromkeys(s for stage in self._folded for s in self._unknown(stage)))
         if unknown:
             others = f" and {len(unknown) - 1} more" if unknown[1:] else ""
-            notes = (*notes, _NO_VALUES.format(f"{unknown[0].name!r}{others}"))
+            notes.append(_NO_VALUES.format(f"{unknown[0].name!r}{others}"))
         return Network(tuple(self._layers), tuple(self._inputs), tuple(self._outputs), tuple(notes))
-
-    def finished(self, parts: Sequence[Part]) -> list[Part]:
-        """The legal Parts, each with the TE that it came from, and users' own in their places."""
-        result: list[Part] = []
-        for name, group in itertools.groupby(parts, lambda part: part.layer):
-            stage, own = self._stage_of[name], list(group)
-            subgraph = TESubgraph([leaf.tensor for leaf in self._leaves(stage)], stage.tensor)
-            for part in own:
-                part.subgraph = subgraph
-            if self._unknown(stage):
-                _forget_values(own)
-            supplied = self._matches[stage].part
-            # A layer that is computed again comes twice, and the user's Part can stand only once.
-            result += install(supplied, own, parts) if supplied and supplied not in result else own
-        return result
 
     def _unknown(self, stage: Computation) -> list[Computation]:
         return [leaf for leaf in self._leaves(stage) if leaf.is_constant and leaf.values is None]
@@ -95,10 +130,14 @@ class Layers:
                 item = interim
             inputs.append(self._tensor(item) if isinstance(item, Computation) else item)
         own = name if match is main else self._unique(f"{name}/{match.op}")
-        self._stage_of[own] = stage
-        self._layers.append(
-            Layer(own, match.op, match.operator, tuple(inputs), (output,), inexact=match.inexact)
+        layer = Layer(
+            *(own, match.op, match.operator, tuple(inputs), (output,)),
+            inexact=match.inexact,
+            is_assumed=bool(self._unknown(stage)),
+            subgraph=TESubgraph([leaf.tensor for leaf in self._leaves(stage)], stage.tensor),
+            supplied=None if isinstance(match.part, DescribedPart) else match.part,
         )
+        self._layers.append(layer)
 
     def _tensor(self, stage: Computation) -> Tensor:
         """That of an input or a constant is made when it is first read."""
@@ -123,15 +162,6 @@ class Layers:
         return unique
 
 
-def _forget_values(parts: Sequence[Part]) -> None:
-    """Ones stood in for the missing values, so what was made of them must never be deployed."""
-    constants = [tensor for part in parts for tensor in part.inputs if tensor.is_constant]
-    if constants and all(tensor.values is not None for tensor in constants):
-        made = [tensor for tensor in constants if tensor.source is None]
-        for tensor in made[-1:]:
-            tensor.values = None
-
-
 def _main(match: Match) -> Match:
     """The layer that does the work, where a reshape follows it."""
     first = match.inputs[0] if match.inputs else None
@@ -143,7 +173,7 @@ def _folded_into(stage: Computation, match: Match) -> list[Computation]:
     return [inner for inner in behind([stage], match.stages) if not inner.is_constant][::-1]
 
 
-def _in_authors_order(matches: Mapping[Computation, Match]) -> list[Computation]:
+def _in_order_of_inputs(matches: Mapping[Computation, Match]) -> list[Computation]:
     """TE does not record which branch was written first, but the order of `inputs` tells.
 
     Each layer goes as early as the last input behind it allows. Inputs have the lowest numbers.
