@@ -43,6 +43,7 @@ class Rules(NamedTuple):
     sram_bytes: int = NEVER
     flash_bytes: int = NEVER
     may_interrupt: bool = True
+    stacks: bool = True  # an interrupter's scratch lies beside that of the model it interrupts
     most_pairs: int = 150_000
 
 
@@ -121,7 +122,7 @@ class _Extension:
         self.turns = whole + self.cuts * rules.call_cycles
 
         heights = np.pad(prefixes.heights, ((0, 0), (1, 0)))
-        beside = np.take_along_axis(heights, self.interrupters, axis=1)
+        beside = np.take_along_axis(heights, self.interrupters, axis=1) * rules.stacks
         self.height = np.maximum(heights[:, -1:], scratch + beside)
         self.kept, self.flash = prefixes.kept[:, None] + kept, prefixes.flash[:, None] + flash
         self.load = prefixes.load[:, None] + npu / self.demand.period

@@ -19,7 +19,7 @@ _Plan = TypeVar("_Plan")
 
 
 class Whereabouts(Entry, frozen=True):
-    """A model's bytes in one memory, each as a start and a stop."""
+    """A model's bytes, each as a start and a stop, from the arena's first whole cache line."""
 
     kept: Stretch  # its state and residents
     scratch: Stretch
@@ -34,7 +34,6 @@ class ScheduledModel(Entry, Generic[_Plan], frozen=True):
     npu_load: float
     call_cycles: tuple[int, ...]  # of each step, with the driver's time and the margin
     arena: Whereabouts
-    fast_memory: Whereabouts | None  # with dedicated SRAM
     plan: _Plan  # its addresses are those of the model on its own
 
 

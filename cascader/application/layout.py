@@ -1,10 +1,11 @@
-"""Where each model lies in the one arena, and likewise in a dedicated SRAM.
+"""Where each model lies in the one arena.
 
 The kept bytes of all models come first, side by side. Scratch follows: each model takes the lowest
 place that is clear of what the models that it interrupts need again after a call of the driver.
+A dedicated SRAM needs no layout, as nothing stays there from one call to the next.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,7 +23,7 @@ Stretch = tuple[int, int]  # a start and a stop
 
 
 class Lodger(NamedTuple):
-    """What a model needs of a memory. All is in whole cache lines."""
+    """What a model needs of the arena. All is in whole cache lines."""
 
     kept_bytes: int
     scratch_bytes: int
@@ -59,35 +60,36 @@ def extent_bytes(lodgers: Sequence[Lodger], lodgings: Sequence[Lodging]) -> int:
     return max(lodging.scratch_offset + lodger.scratch_bytes for lodger, lodging in pairs)
 
 
-def lodger_of(plan: Plan, graph: CascaderGraph, memory: Memory) -> Lodger:
-    program = kept_first(plan.program, plan.device.arena, graph.variable_ids)
-    kept = _kept_bytes(program, memory, graph)
-    live = (b for b in _live_between_calls(plan, program) if b.memory is memory)
+def lodger_of(plan: Plan, graph: CascaderGraph) -> Lodger:
+    arena = plan.device.arena
+    program = kept_first(plan.program, arena, graph.variable_ids)
+    kept = _kept_bytes(program, arena, graph)
+    live = (b for b in _live_between_calls(plan, program) if b.memory is arena and b.offset >= kept)
     return Lodger(
         round_up(kept, CACHE_LINE_BYTES),
-        round_up(program.extent_bytes(memory) - kept, CACHE_LINE_BYTES),
-        _in_lines((b.offset - kept, b.offset + b.size - kept) for b in live if b.offset >= kept),
+        round_up(program.extent_bytes(arena) - kept, CACHE_LINE_BYTES),
+        _in_lines((each.offset - kept, each.offset + each.size - kept) for each in live),
     )
 
 
-def lodged(plan: Plan, graph: CascaderGraph, lodgings: Mapping[Memory, Lodging]) -> Program:
-    """The plan's program at its addresses in the application."""
-    program = kept_first(plan.program, plan.device.arena, graph.variable_ids)
-    kept = {memory: _kept_bytes(program, memory, graph) for memory in lodgings}
+def lodged(plan: Plan, graph: CascaderGraph, lodging: Lodging) -> Program:
+    """The plan's program at its addresses in the application's arena."""
+    arena = plan.device.arena
+    program = kept_first(plan.program, arena, graph.variable_ids)
+    kept = _kept_bytes(program, arena, graph)
 
     def moved(buffer: Buffer) -> Buffer:
-        if buffer.memory not in lodgings:
+        if buffer.memory is not arena:
             return buffer
-        own, below = lodgings[buffer.memory], kept[buffer.memory]
-        shift = own.kept_offset if buffer.offset < below else own.scratch_offset - below
+        shift = lodging.kept_offset if buffer.offset < kept else lodging.scratch_offset - kept
         return replace(buffer, offset=buffer.offset + shift)
 
     # Which registers are written again depends on the addresses, and so does the time.
     return synchronise(Program(tuple(map(moved, program.buffers)), program.steps), plan.device)
 
 
-def _kept_bytes(program: Program, memory: Memory, graph: CascaderGraph) -> int:
-    return sum(each.size for each in kept_buffers(program, memory, graph.variable_ids))
+def _kept_bytes(program: Program, arena: Memory, graph: CascaderGraph) -> int:
+    return sum(each.size for each in kept_buffers(program, arena, graph.variable_ids))
 
 
 def _live_between_calls(plan: Plan, program: Program) -> Iterator[Buffer]:

@@ -225,6 +225,8 @@ class CompiledReplay(Machine):
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
         if step.op == PAUSE:  # another model may run now, and use the fast memory
             self.arenas.poison(Extent(self.arenas.bases[Memory.SRAM], self._fast_memory_end))
+            for lent in writes:
+                self.arenas.poison(lent)
             return
         if step.source is None:  # generated C moves rows, or has a callback do so
             self._require_written(reads[0], "rows")

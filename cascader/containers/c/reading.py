@@ -50,6 +50,15 @@ def parse(data: bytes, name: str = "") -> CompiledModel:
     return _SourceReader(_firmware(text, name)).read(data, is_proven)
 
 
+def interruptions(data: bytes) -> dict[str, set[int]]:
+    """An application's models by urgency, named in capitals, and which ones each may interrupt."""
+    text = _words(data[generated_mark(data) :])
+    module = re.search(r"#if(\w+)_ARENA_BYTES!=", text)
+    guard = rf"#if{module[1] if module else ''}_(\w+)_PRIORITY!=\d+\|\|\w+_INTERRUPTS!=(\d{{1,9}})"
+    masks = {name: int(mask) for name, mask in re.findall(guard, text)}
+    return {name: {n for n in range(len(masks)) if mask >> n & 1} for name, mask in masks.items()}
+
+
 def _words(data: bytes) -> str:
     """With no spaces, and none of what a formatter adds when it breaks a line.
 

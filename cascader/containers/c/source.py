@@ -42,6 +42,11 @@ class Section(NamedTuple):
     name: str  # an identifier that follows the module's prefix; empty for a model on its own
     plan: Plan
     self_test: SelfTest
+    interrupts: frozenset[int] = frozenset()  # sections, which come in order of urgency
+
+    @property
+    def interrupt_mask(self) -> int:
+        return sum(1 << index for index in self.interrupts)
 
     @property
     def cycles_without_fast_memory(self) -> int:
