@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cascader.checker.liveness import FullestMoment, fullest_moment
+from cascader.commands.vela.arguments import request_of
 from cascader.containers.compiled import CompiledModel
 from cascader.containers.formats import CONTAINERS, container_of
 from cascader.containers.tflite.needs import needs_of_file
@@ -89,6 +90,7 @@ class Inspection(Struct, frozen=True, kw_only=True):
 
 def device_for(model: CompiledModel, setup: DeviceChoice) -> Device:
     """The NPU and the place of the arena come from the file, and the rest from the flags."""
+    setup = _as_stated(model, setup)
     try:
         device = setup.device(setup.name or model.npu)
         if device.dedicated_sram != model.dedicated_sram and not setup.memory_mode:
@@ -107,6 +109,27 @@ def device_for(model: CompiledModel, setup: DeviceChoice) -> Device:
     # A default memory mode's size of SRAM says nothing of the system that the file was made for.
     is_assumed = not (setup.memory_mode or setup.board or setup.config)
     return replace(device, sram_bytes=None) if is_assumed else device
+
+
+def _as_stated(model: CompiledModel, setup: DeviceChoice) -> DeviceChoice:
+    """A .pte names its system and its memory mode, which hold where the flags name none."""
+    request = request_of([*model.vela_flags, "model.tosa"])
+    if not (model.vela_flags and request) or (setup.system_config and setup.memory_mode):
+        return setup
+    stated = request.flags
+    setup = setup._replace(memory_mode=setup.memory_mode or stated.memory_mode)
+    if setup.board:
+        return setup
+    system_config = setup.system_config or stated.system_config
+    setup = setup._replace(system_config=system_config, config=setup.config or (*stated.config,))
+    try:
+        setup.device(model.npu)
+    except InputError as error:
+        raise InputError(
+            f"The file's own settings cannot be followed: {error} Give --config or --board, or both"
+            " --system-config and --memory-mode."
+        ) from None
+    return setup
 
 
 def _target(model: CompiledModel) -> str:

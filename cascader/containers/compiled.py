@@ -64,6 +64,7 @@ class CompiledModel:
     is_sealed: bool | None = None  # whether a .tflite claims to keep the rules of its runtimes
     is_typed: bool = True  # if not, it gives only the size of an element, and pads every shape
     outside_operators: tuple[str, ...] = ()  # in the file, but neither placed nor replayed
+    vela_flags: tuple[str, ...] = ()  # that it was compiled with, if the file states them
 
     @property
     def command_bytes(self) -> int:

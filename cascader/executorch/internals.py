@@ -4,19 +4,29 @@ ExecuTorch has no hook for another compiler. The runtime finds a back end by the
 that compiled the delegate, and that class cannot be derived from. So `EthosUBackend.preprocess` is
 wrapped, once. The wrapper takes only delegates whose compile specs carry our mark, and so an
 `EthosUPartitioner` in the same process still gets Vela.
+
+For those, we stand in for Vela alone, and write its raw output. ExecuTorch does all else, and so
+follows each field of the compile spec as it always does.
 """
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 from cascader.containers.raw.pte import SPEC_KEY
 from cascader.errors import InputError
 
 KNOWN_VERSIONS = ("1.4", "1.5", "1.6")
 
-Compile = Callable[[bytes, Sequence[str], bytes], bytes]  # of TOSA, Vela's flags and our mark
+# From our mark, the TOSA and where each of its tensors comes from, to Vela's raw output.
+Compile = Callable[[bytes, bytes, Mapping[str, str]], bytes]
+# ExecuTorch splits its command line at spaces, even within this folder's name.
+_FOLDER = re.compile(r"--output-dir=(.*)[/\\]output \1[/\\]out\.tosa")
 
 
 def require_known_version() -> None:
@@ -33,10 +43,10 @@ def require_known_version() -> None:
 
 
 try:
-    from executorch.backends.arm.ethosu import EthosUBackend, EthosUCompileSpec
+    from executorch.backends.arm import arm_vela
+    from executorch.backends.arm._passes import ArmPassManager
+    from executorch.backends.arm.ethosu import EthosUBackend
     from executorch.backends.arm.ethosu import EthosUPartitioner as EthosUPartitioner
-    from executorch.backends.arm.tosa.backend import TOSABackend
-    from executorch.exir.backend.backend_details import PreprocessResult
     from executorch.exir.backend.compile_spec_schema import CompileSpec
 except ImportError as error:
     raise ImportError(
@@ -61,8 +71,34 @@ def _wrap_backend(compile: Compile) -> None:
         marks = [each.value for each in compile_specs if each.key == SPEC_KEY]
         if not marks:
             return stock(edge_program, compile_specs)
-        spec = EthosUCompileSpec._from_list([s for s in compile_specs if s.key != SPEC_KEY])
-        tosa = TOSABackend._preprocess(edge_program, TOSABackend.filter_tosa_compile_specs(spec))
-        return PreprocessResult(compile(tosa.processed_bytes, spec.compiler_flags, marks[0]))
+        origins: dict[str, str] = {}
+        transform = ArmPassManager.transform_to_backend_pipeline
+
+        def transform_and_note(*arguments: Any, **keywords: Any) -> Any:
+            module = transform(*arguments, **keywords)
+            origins.update((n.name, origin) for n in module.graph.nodes if (origin := _origin(n)))
+            return module
+
+        def main(arguments: list[str]) -> None:
+            found = _FOLDER.search(" ".join(arguments))
+            assert found is not None
+            folder = Path(found[1])
+            data = compile(marks[0], (folder / "out.tosa").read_bytes(), origins)
+            (folder / "output").mkdir(exist_ok=True)
+            (folder / "output" / "out_vela.npz").write_bytes(data)
+
+        with (
+            patch.object(ArmPassManager, "transform_to_backend_pipeline", transform_and_note),
+            patch.object(arm_vela, "vela", SimpleNamespace(main=main)),
+        ):
+            return stock(edge_program, [s for s in compile_specs if s.key != SPEC_KEY])
 
     EthosUBackend.preprocess = staticmethod(preprocess)
+
+
+def _origin(node: Any) -> str | None:
+    """The module and the function that a node of the lowered graph comes from."""
+    stack = [each for each in (node.meta.get("nn_module_stack") or {}).values() if each[0]]
+    function = (node.meta.get("torch_fn") or ("", ""))[-1].rpartition(".")[-1]
+    module = f"{stack[-1][0]} ({str(stack[-1][1]).rpartition('.')[-1]})" if stack else ""
+    return " in ".join(filter(None, (function, module))) or None

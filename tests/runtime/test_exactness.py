@@ -35,7 +35,7 @@ def test_a_curve_at_scales_that_put_results_half_way(code, scale):
 
 
 @pytest.mark.parametrize("device", ["ethos-u55-128", "ethos-u85-256"])
-@pytest.mark.parametrize("scales", [(1e-4, 3e-3), (1.0, 2**-15), (2**-12, 1e-4)])
+@pytest.mark.parametrize("scales", [(1e-4, 3e-3), (1.0, 2**-15), (3.8e-4, 2**-15)])
 def test_the_reciprocal_root_of_every_16_bit_value(device, scales):
     model = ModelBuilder("int16")
     x, y = model.input((1 << 15,), scale=scales[0]), model.tensor((1 << 15,), scale=scales[1])

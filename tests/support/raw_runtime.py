@@ -21,9 +21,12 @@ def run_call(call, inputs):
     return [scratch[port.offset : port.offset + port.size].tobytes() for port in call.outputs]
 
 
-def pte_of(delegates, in_segments=False, backend="EthosUBackend"):
+def pte_of(delegates, in_segments=False, backend="EthosUBackend", flags=()):
     """A program of one method, which has 4,096 bytes of its own and quantises on the CPU."""
-    entries = [Table(backend, Table(np.uint8(in_segments), i)) for i in range(len(delegates))]
+    specs = [Table("compile_flags", " ".join(flags).encode())]
+    entries = [
+        Table(backend, Table(np.uint8(in_segments), i), specs) for i in range(len(delegates))
+    ]
     chain = Table(None, None, [Table(np.uint8(1), Table(0))])
     sizes = np.array([0, 4096], np.int64)
     method = Table("forward", *[None] * 4, [chain], [Table("quantize")], entries, sizes)

@@ -6,17 +6,21 @@ import pickle
 import random
 import struct
 import sys
+import tempfile
 import zipfile
 from contextlib import chdir, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 from ethosu.vela import vela
 
-from cascader.commands.delegating import DelegateOptions, compile_delegate, settings_of
+from cascader.commands.compiling import compile_plan
+from cascader.commands.planning import Planner
 from cascader.containers.formats import parse_compiled
 from cascader.containers.raw import delegate, npz
-from cascader.errors import InputError, LimitError
+from cascader.device.config import EthosuDeviceConfig
+from cascader.errors import InputError
 from tests.support.commands import run, words
 from tests.support.raw_runtime import pte_of, run_call
 from tests.support.sample_models import recurrent
@@ -29,7 +33,13 @@ FLAGS = [
     *("--accelerator-config=ethos-u55-128", "--config=Arm/vela.ini", "--output-format=raw"),
     *("--system-config=Ethos_U55_High_End_Embedded", "--memory-mode=Shared_Sram"),
 ]
-UNVERIFIED = DelegateOptions(verify=False)
+
+
+def delegate_of(sample, device="ethos-u55-128"):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tosa")).write_bytes(sample.data)
+        plan = Planner(path, device).choose()
+        return compile_plan(path, plan, container="executorch", verify=False)
 
 
 def _two_ways(m, x):
@@ -152,7 +162,7 @@ def test_a_header_that_claims_a_huge_array_allocates_nothing(tmp_path):
 
 def test_a_delegate_has_the_blocks_that_the_runtime_reads():
     sample = sample_of(_two_ways)
-    compiled = compile_delegate(sample.data, FLAGS, UNVERIFIED)
+    compiled = delegate_of(sample)
     data, blocks = compiled.data, {}
     while data:
         name, length, *reserved = struct.unpack("<16s4i", data[:32])
@@ -168,20 +178,17 @@ def test_a_delegate_has_the_blocks_that_the_runtime_reads():
     assert run_call(delegate.unpack(compiled.data), sample.inputs) == expected_bytes(sample)
 
 
-def test_a_hard_budget_names_the_tensors_at_the_peak():
-    with pytest.raises(LimitError, match="input_0"):
-        compile_delegate(sample_of(CASES["conv"]).data, FLAGS, DelegateOptions(sram_bytes=64))
-
-
-def test_velas_flags_are_followed_or_refused():
-    extra = ["--optimise Size --disable-cascading", "--arena-cache-size=9000"]
-    found = settings_of([*extra, *FLAGS], UNVERIFIED)
-    assert (found.goal, found.limits.sram_bytes) == ("size", 9000)
-    assert not found.request.search.cascade
-    assert settings_of([*extra, *FLAGS], DelegateOptions(5000)).limits.sram_bytes == 5000
-    for flag in ("--separate-io-regions", "--cop-format=COP2", "--no-such-flag"):
-        with pytest.raises(InputError, match=flag.partition("=")[0]):
-            settings_of([flag, *FLAGS], UNVERIFIED)
+def test_inspect_takes_the_settings_that_a_pte_states(tmp_path):
+    system = {"system_config": "Ethos_U55_Deep_Embedded", "memory_mode": "Sram_Only"}
+    compiled = delegate_of(sample_of(CASES["conv"]), EthosuDeviceConfig("ethos-u55-128", **system))
+    stated = [f"--{key.replace('_', '-')}={name}" for key, name in system.items()]
+    (path := tmp_path / "m.pte").write_bytes(pte_of([compiled.data], flags=[*FLAGS[:3], *stated]))
+    found = json.loads(run("inspect", path, "--json", "-").stdout)
+    assert {key: found["device"][key] for key in system} == system
+    assert found["summary"]["cycles"] == compiled.plan.summary.cycles
+    path.write_bytes(pte_of([compiled.data], flags=["--config=lost.ini", *stated]))
+    assert "lost.ini" in run("inspect", path, status=1).stderr
+    run("inspect", path, *stated)
 
 
 @pytest.mark.parametrize("in_segments", [False, True])
@@ -189,7 +196,7 @@ def test_inspect_says_what_fills_the_scratch_of_a_pte(tmp_path, in_segments):
     """The sum of the first delegate needs its two operands at once, and writes over one."""
     residual = on((1, 8, 8, 16), lambda m, x: m.add(x, m.input(x.shape)))
     cases = (on((1, 2, 2, 16), CASES["relu"]), residual)
-    delegates = [compile_delegate(sample_of(c).data, FLAGS, UNVERIFIED).data for c in cases]
+    delegates = [delegate_of(sample_of(c)).data for c in cases]
     (path := tmp_path / "m.pte").write_bytes(pte_of(delegates, in_segments))
     found = json.loads(run("inspect", path, "--json", "-").stdout)
     assert (found["summary"]["io_bytes"], found["cpu_operators"]) == (4096, ["quantize"])
@@ -198,7 +205,7 @@ def test_inspect_says_what_fills_the_scratch_of_a_pte(tmp_path, in_segments):
 
 
 def test_the_latency_of_a_pte_with_an_operator_on_the_cpu_is_not_known(tmp_path):
-    compiled = compile_delegate(sample_of(CASES["relu"]).data, FLAGS, UNVERIFIED)
+    compiled = delegate_of(sample_of(CASES["relu"]))
     (path := tmp_path / "m.pte").write_bytes(pte_of([compiled.data]))
     refusal = words(run("inspect", path, "--max-latency", "1s", status=3).stderr)
     assert "the time of quantize on the CPU is not known" in refusal

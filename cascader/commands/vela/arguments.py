@@ -4,7 +4,10 @@ import argparse
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cascader.containers.compiled import CompiledModel
+from cascader.device.description import Device
 from cascader.device.memory import Memory
 from cascader.options import ReadOptions, SearchOptions, Technique
 from cascader.program.steps import NpuStep
@@ -85,6 +88,13 @@ class VelaRequest(NamedTuple):
             without=tuple(without),
             overlay_fast_memory=True,  # the firmware's arena has no room for it
         )
+
+    def limited(self, device: Device) -> Device:
+        """With no more block dependency than is allowed."""
+        if (allowed := self.flags.max_block_dependency) is None:
+            return device
+        most = min(allowed, device.npu.max_block_dependency)
+        return replace(device, npu=replace(device.npu, max_block_dependency=most))
 
     def beyond_us(self) -> Iterator[str]:
         """Why no plan of ours would honour it."""

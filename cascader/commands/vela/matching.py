@@ -144,11 +144,7 @@ def _device(request: VelaRequest, folder: VelaFolder) -> Device:
         system_config=summary["system_config"],
         memory_mode=summary["memory_mode"],
     ).device
-    npu = device.npu
-    if flags.max_block_dependency is not None:
-        most = min(flags.max_block_dependency, npu.max_block_dependency)
-        npu = replace(npu, max_block_dependency=most)
-    return replace(device, npu=npu, sram_bytes=None)
+    return replace(request.limited(device), sram_bytes=None)
 
 
 def _measured(data: bytes, name: str, device: Device) -> Measured:

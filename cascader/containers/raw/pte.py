@@ -17,6 +17,7 @@ from cascader.frontends.tflite.flatbuffer import Flatbuffer, Table
 BACKEND_ID = "EthosUBackend"
 SPEC_KEY = "cascader"  # of the compile spec that marks a delegate as ours
 
+_FLAGS_KEY = "compile_flags"
 _EXTENDED_HEADER = struct.Struct("<8x4s12xQ")  # its mark, and where the segments begin
 _KERNEL_CALL, _IN_SEGMENT = 1, 1
 
@@ -28,6 +29,7 @@ class TorchProgram(NamedTuple):
     are_ours: bool
     other_operators: list[str]  # kernels on the CPU, and the delegates of other back ends
     planned_bytes: int  # the program's own tensors, in the method that needs most
+    flags: tuple[str, ...]  # Vela's, from the first delegate's compile spec
 
 
 def recognises(data: bytes) -> bool:
@@ -48,7 +50,8 @@ def parse(data: bytes) -> CompiledModel:
         for b in model.program.buffers
     )
     program = model.program._replace(buffers=buffers)
-    return replace(model, program=program, outside_operators=tuple(found.other_operators))
+    others = tuple(found.other_operators)
+    return replace(model, program=program, outside_operators=others, vela_flags=found.flags)
 
 
 def read_program(data: bytes) -> TorchProgram:
@@ -58,11 +61,13 @@ def read_program(data: bytes) -> TorchProgram:
     entries = [entry for method in methods for entry in method.tables(7)]
     ours = [entry for entry in entries if entry.text(0) == BACKEND_ID]
     others = [entry.text(0) for entry in entries if entry not in ours]
+    specs = {each.text(0): bytes(each.data(1)) for entry in ours[:1] for each in entry.tables(2)}
     return TorchProgram(
         [_contents(root, entry.table(1), data) for entry in ours],
         any(spec.text(0) == SPEC_KEY for entry in ours for spec in entry.tables(2)),
         [name for method in methods for name in _kernels(method)] + others,
         max((sum(max(n, 0) for n in method.numbers(8, "q")) for method in methods), default=0),
+        tuple(specs.get(_FLAGS_KEY, b"").decode(errors="replace").split()),
     )
 
 

@@ -17,7 +17,7 @@ from cascader.legalize.rules import tables
 from cascader.legalize.rules.activations import entries_of
 from cascader.operators.layers import Quantization, Unary, UnaryFunction
 
-_CURVES = {"INT8": ("LOGISTIC", "TANH", "ELU"), "INT16": ("RSQRT",)}
+_CURVES = {"INT8": ("LOGISTIC", "TANH", "ELU", "RSQRT"), "INT16": ("RSQRT",)}
 
 
 def tabulate_curves(edited: EditableModel) -> None:

@@ -120,7 +120,7 @@ def reciprocal_root(steps: Ints, before: float, after: float) -> Ints:
 
 def root_scale(before: float, after: float) -> Scale:
     """From the reciprocal root of a stored value, with 20 bits of fraction, to the result."""
-    multiplier, shift = quantize_scale(1 / float(np.float32(math.sqrt(before)) * np.float32(after)))
+    multiplier, shift = quantize_scale(1 / (math.sqrt(before) * after))
     return Scale(multiplier, shift + 20)
 
 

@@ -1,0 +1,1 @@
+"""What the partitioner does with each delegate. None of it needs ExecuTorch."""
