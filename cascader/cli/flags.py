@@ -43,15 +43,19 @@ class SectionedCommand(click.Command):
 def typed(form: Form, parse: Callable[[Any], Any] | None = None) -> dict[str, Any]:
     """What makes a `click.option` take values of `form`. If it is not given, its value is None."""
 
-    def parsed(_ctx: click.Context, _param: click.Parameter, value: Any) -> Any:
+    def parsed(_ctx: click.Context, _param: click.Parameter, given: Any) -> Any:
+        if form is not SWITCH and not form.repeats and given:
+            given, *others = dict.fromkeys(given)
+            if others:  # click would drop all but the last, in silence
+                raise click.BadParameter(f"it is given both as {given!r} and as {others[0]!r}.")
         try:
-            return None if value in (None, ()) else (parse or form.parse)(value)
+            return None if given == () else (parse or form.parse)(given)
         except ValueError as error:
             raise click.BadParameter(str(error)) from None
 
     if form is SWITCH:
         return {"callback": parsed, "is_flag": True}
-    settings = {"callback": parsed, "metavar": form.metavar, "multiple": form.repeats}
+    settings = {"callback": parsed, "metavar": form.metavar, "multiple": True}
     if names := form.suggestions:
         return settings | {
             "shell_complete": lambda _c, _p, start: [n for n in names() if n.startswith(start)]

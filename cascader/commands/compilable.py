@@ -62,7 +62,11 @@ def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> No
     if not any(isinstance(part, EthosuPart) for part in graph.part_order):
         reasons = (f"{p.name}: {p.reason}" for p in graph.part_order if isinstance(p, CpuPart))
         cause = next(reasons, "it has no operator")
-        raise InputError(f"There is nothing to compile, as nothing runs on the NPU ({cause}).")
+        is_float = any("float" in tensor.dtype for tensor in graph.tensor_order)
+        raise InputError(
+            f"There is nothing to compile, as nothing runs on the NPU ({cause})."
+            + " Quantise it fully: activations to int8 or int16, and weights to int8." * is_float
+        )
 
 
 def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:

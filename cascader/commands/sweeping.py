@@ -1,6 +1,7 @@
 """Plans every combination of some models, devices and SRAM budgets."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from enum import StrEnum
@@ -82,7 +83,10 @@ def sweep(
     budgets = [limits if size is None else replace(limits, sram_bytes=size) for size in sizes]
     targets = [as_device(device) for device in _listed(devices)]
     request = SweepRequest(budgets or [limits], goal, read, search)
-    return sweep_rows(_listed(models), targets, request, executor, progress)
+    rows = sweep_rows(_listed(models), targets, request, executor, progress)
+    for note in dict.fromkeys(row.warnings for row in rows if row.warnings):
+        warnings.warn(note, stacklevel=2)
+    return rows
 
 
 class SweepRequest(NamedTuple):

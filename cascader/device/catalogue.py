@@ -51,6 +51,8 @@ def load_npu(name: StrPath) -> Npu:
     if is_toml(name):
         return _read_npu(name)
     full_name = re.sub(r"(?i)^(?=u\d)", "ethos-", str(name))
+    if len(boards := _boards_named(name)) == 1:
+        raise InputError(f"{boards[0]} is a board, and no NPU. Give --board {boards[0]}.")
     return _standard_npu(look_up("device", full_name, npu_names()))
 
 
@@ -81,10 +83,16 @@ def load_board(name: StrPath) -> Board:
     """A standard board, by enough words of its name ("alif-hp"), or the one in a TOML file."""
     if is_toml(name):
         return read_description(name, Board)
-    words = set(re.split("[-_ ]", str(name).lower().replace(".", "")))
-    matches = [board for board in board_names() if words <= set(board.split("-"))]
+    if str(name).lower() in npu_names():
+        raise InputError(f"{name} is an NPU, and no board. Give --device {name}.")
+    matches = _boards_named(name)
     stem = matches[0] if len(matches) == 1 else look_up("board", str(name), board_names())
     return read_description(CONFIGS / "boards" / f"{stem}.toml", Board)
+
+
+def _boards_named(name: StrPath) -> list[str]:
+    words = set(re.split("[-_ ]", str(name).lower().replace(".", "")))
+    return [board for board in board_names() if words <= set(board.split("-"))]
 
 
 @cache
