@@ -1,7 +1,7 @@
 """Whether a model fits. Every way in asks `judge`, which counts what the firmware must provide."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from cascader.device.description import Device
 from cascader.errors import LimitError
@@ -45,7 +45,15 @@ class Subject(Protocol):
     def warnings(self) -> tuple[str, ...]: ...
 
 
-Cause = Literal["runtime", "sram", "flash", "latency"]
+@runtime_checkable
+class CutSubject(Protocol):
+    """A plan, which records the limit on its calls of the driver."""
+
+    @property
+    def has_overlong_call(self) -> bool: ...
+
+
+Cause = Literal["runtime", "sram", "flash", "latency", "call"]
 
 
 class Judgement(NamedTuple):
@@ -77,6 +85,7 @@ def judge(subject: Subject, limits: Limits) -> Judgement:
         "sram": _sram_miss(*given),
         "flash": _flash_miss(*given),
         "latency": _latency_miss(*given),
+        "call": _call_miss(subject),
     }
     found = tuple((cause, sentence) for cause, each in misses.items() for sentence in each)
     return Judgement(found, subject.warnings)
@@ -151,6 +160,11 @@ def _latency_miss(limits: Limits, device: Device, usage: Usage) -> Iterator[str]
             f"--max-latency cannot be judged: the time of {', '.join(usage.untimed_operators)}"
             f" on the CPU is not known. The rest takes {seconds * 1e3:g} ms."
         )
+
+
+def _call_miss(subject: Subject) -> Iterator[str]:
+    if isinstance(subject, CutSubject) and subject.has_overlong_call:
+        yield "--max-call is missed: its calls of the driver cannot be cut that short."
 
 
 def _owner(device: Device) -> str:

@@ -151,6 +151,15 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     resident_weights: Annotated[
         bool, Flag("Keep weights in spare SRAM from one inference to the next. For generated C.")
     ] = False
+    max_call_seconds: Annotated[
+        float | None,
+        Flag(
+            "Let no call of the driver take longer, such as 5ms. For generated C.",
+            forms.TIME,
+            ("--max-call",),
+            {"max_call_seconds": forms.SECONDS},
+        ),
+    ] = None
     # As in Vela's files, which then give wrong results if the driver has no fast memory.
     overlay_fast_memory: bool = False
 
@@ -158,4 +167,5 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     def flags_for_c(self) -> list[str]:
         """Those given that no interpreter can honour."""
         names = ("stream_input", "stream_output", "resident_weights")
-        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name)]
+        flags = [f"--{name.replace('_', '-')}" for name in names if getattr(self, name)]
+        return flags + ["--max-call"] * (self.max_call_seconds is not None)

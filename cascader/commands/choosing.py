@@ -89,9 +89,13 @@ class _Chooser:
 
     def fastest(self, limit_bytes: int | None) -> Plan | None:
         plan = self.in_sram(limit_bytes)
-        if plan is None or self.accepts(plan):
+        if plan is None or (self.accepts(plan) and plan.most_call_cycles is None):
             return plan
-        found = [*islice(filter(self.accepts, self._points_below(plan, largest_first=True)), 1)]
+        accepted = filter(self.accepts, self._points_below(plan, largest_first=True))
+        if plan.most_call_cycles is None:
+            found = [*islice(accepted, 1)]
+        else:  # cuts cost some plans more than others
+            found = [*filter(self.accepts, [plan]), *accepted]
         if "flash" in judge(plan, self.limits).causes:
             beside_bytes = self.needed(plan.summary) - plan.summary.sram_bytes
             budget = None if limit_bytes is None else limit_bytes - beside_bytes

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast, get_args
 from msgspec.structs import replace
 
 from cascader.backends.proven import objection_to, unproven_steps
+from cascader.commands.bounded_calls import in_shorter_calls, with_parts_retimed
 from cascader.commands.provisions import Provisioner
 from cascader.containers.tflite.pitfalls import check_runtime
 from cascader.containers.usual import usual_container
@@ -199,6 +200,8 @@ class Planner:
                 buffers=outcome.lowered.program.buffers,
                 steps=outcome.lowered.program.steps,
             )
+            if plan.most_call_cycles is not None:
+                plan = in_shorter_calls(plan, graph, plan.most_call_cycles) or plan
             self._sketches[key] = self._provisioner.with_needs(plan, graph)
         return self._sketches[key]
 
@@ -222,7 +225,8 @@ class Planner:
             cascades=describer.cascades(),
             graph=self._models[problem.graph].record,
         )
-        return _with_unproven_named(plan)
+        is_cut = plan.steps is not outcome.lowered.program.steps
+        return _with_unproven_named(with_parts_retimed(plan) if is_cut else plan)
 
 
 def as_compiled(model: StrPath | None, read: ReadOptions) -> ReadOptions:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from cascader.commands.bounded_calls import least_call_seconds
 from cascader.commands.planning import Planner
 from cascader.judgement import describe_sram, judge, needed_sram_bytes
 from cascader.limits import Limits
@@ -41,6 +42,11 @@ def explain_refusal(planner: Planner, limits: Limits, refused: Sequence[Plan]) -
         f"No plan meets the limits. The nearest uses {used_bytes:,} bytes of SRAM.",
         *judge(nearest, limits).sentences,
     ]
+    if all("call" in judge(plan, limits).causes for plan in refused):
+        by_size = sorted(refused, key=lambda plan: plan.summary.sram_bytes)
+        ends = by_size[:: max(len(by_size) - 1, 1)]
+        least = min(least_call_seconds(plan, planner.graph_of(plan)) for plan in ends)
+        lines.append(f"The least that can be met is --max-call {least * 1e6:.10g}us.")
     limit = limits.sram_limit(device)
     for point in planner.paying_points:
         enough = needed_sram_bytes(limits, device, point)

@@ -2,6 +2,7 @@
 
 import hashlib
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from cascader.checker.plan_proof import check_same_graph, prove_plan
 from cascader.containers.compiled import CompiledModel
 from cascader.containers.formats import container_of, read_compiled
 from cascader.errors import InputError
-from cascader.files import StrPath, read_bytes
+from cascader.files import C_SUFFIXES, StrPath, read_bytes
 from cascader.frontends.front_end import FrontEnd
 from cascader.frontends.loader import front_end_of
 from cascader.frontends.tflite.model import MAX_FILE_BYTES
@@ -52,6 +53,7 @@ def verify(
     """
     if isinstance(result, str | PathLike):
         is_compiled = container_of(read_bytes(result, MAX_FILE_BYTES)) is not None
+        is_compiled |= Path(result).suffix.lower() in C_SUFFIXES
         result = read_compiled(result) if is_compiled else read_plan(result)
     options = (
         result.model.options if isinstance(result, Plan) else ReadOptions(integer_io=integer_io)

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from msgspec.structs import replace
 
 from cascader.device import catalogue
-from cascader.device.description import Device, Npu, Runtime
+from cascader.device.description import Device, Npu, Ports, Runtime
 from cascader.device.system import Board, MemoryKind, MemoryMode, SystemConfig, Systems
 from cascader.device.vela_ini import MODE, SYSTEM, VelaFiles
 from cascader.errors import InputError
@@ -227,4 +227,5 @@ def _assemble(
         sram_size_bytes=cache.size_bytes,
         flash_size_bytes=None if constants == cache else constants.size_bytes,
         call_cycles=system.call_cycles,
+        ports=Ports(constants=mode.constants, arena=mode.arena, cache=mode.cache),
     )

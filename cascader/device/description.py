@@ -1,7 +1,7 @@
 """An NPU and the memories around it, as plain values. A plan file carries one whole."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -20,6 +20,9 @@ RelativeError = Annotated[float, Meta(ge=0, le=1000)]
 # At the NPU's clock, until a board is measured: the driver resets the NPU, sets its registers and
 # takes an interrupt.
 ASSUMED_CALL_CYCLES = 2000
+
+
+Port = Literal["axi0", "axi1"]
 
 
 class Description(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True, cache_hash=True):
@@ -82,6 +85,14 @@ class Margin(Description, frozen=True, kw_only=True):
     measurements: Count
 
 
+class Ports(Description, frozen=True, kw_only=True):
+    """Which of the NPU's two ports reaches each memory."""
+
+    constants: Port
+    arena: Port
+    cache: Port
+
+
 class Device(Description, frozen=True, kw_only=True):
     npu: Npu
     clock_hz: Hertz
@@ -99,6 +110,7 @@ class Device(Description, frozen=True, kw_only=True):
     flash_size_bytes: Capacity | None = None  # None too if the constants are in SRAM
     call_cycles: CountOrZero = ASSUMED_CALL_CYCLES  # that one call of the driver adds
     margin: Margin | None = None  # only a calibrated board has one
+    ports: Ports | None = None  # None: the SRAM is on AXI0, and any other memory on AXI1
 
     @property
     def name(self) -> str:
@@ -119,6 +131,10 @@ class Device(Description, frozen=True, kw_only=True):
 
     def seconds(self, cycles: int) -> float:
         return cycles / self.clock_hz
+
+    def cycles_in(self, seconds: float) -> int:
+        """Whole ones, whatever the last bits of the product."""
+        return int(round(seconds * self.clock_hz, 6))
 
     def bus(self, memory: Memory) -> Bus:
         if memory is Memory.SRAM:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cascader.device.description import Bus, Device
+from cascader.device.description import Device, Ports
 
 # A setting of 0 or 1 selects AXI0, and 2 or 3 AXI1; the U85 calls them SRAM and EXT. The two differ
 # only in whose limits on outstanding transfers apply. These pairs are the driver's own defaults.
@@ -25,14 +25,16 @@ class PortSettings(NamedTuple):
 
 
 def port_settings(device: Device, *, resident_commands: bool = False) -> PortSettings:
-    def on_axi1(bus: Bus) -> bool:
-        return bus != device.sram_bus
-
+    ports = device.ports or Ports(
+        constants="axi0" if device.constants_in_sram else "axi1",
+        arena="axi1" if device.dedicated_sram else "axi0",
+        cache="axi0",
+    )
     return PortSettings(
-        _COMMANDS[on_axi1(device.arena_bus if resident_commands else device.constant_bus)],
-        _CONSTANTS[on_axi1(device.constant_bus)],
-        _ARENA[on_axi1(device.arena_bus)],
-        _FAST[on_axi1(device.sram_bus)] if device.dedicated_sram else None,
+        _COMMANDS[(ports.arena if resident_commands else ports.constants) == "axi1"],
+        _CONSTANTS[ports.constants == "axi1"],
+        _ARENA[ports.arena == "axi1"],
+        _FAST[ports.cache == "axi1"] if device.dedicated_sram else None,
     )
 
 

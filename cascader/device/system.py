@@ -5,7 +5,7 @@ says which port serves the constants, the arena and the NPU's cache.
 """
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, field
 
@@ -19,10 +19,9 @@ from cascader.device.description import (
     Hertz,
     Margin,
     Npu,
+    Port,
     Runtime,
 )
-
-Port = Literal["axi0", "axi1"]
 
 
 class MemoryKind(StrEnum):

@@ -49,6 +49,7 @@ class Summary(Entry, frozen=True):
     untimed_operators: tuple[str, ...] = ()  # such as WHILE, whose time `cpu_cycles` cannot tell
     stored_bytes: int | None = None  # of the compiled file; None if no verdict depended on it
     total_sram_bytes: int = 0  # all that the firmware must provide, which `--sram` limits
+    longest_call_cycles: int = 0  # of the driver, with the device's `call_cycles`
 
 
 class ArenaParts(Entry, frozen=True):
@@ -160,6 +161,16 @@ class Plan(Entry, frozen=True, kw_only=True):
     @property
     def is_streamed(self) -> bool:
         return any(part.op in ROW_OPS for part in self.parts)
+
+    @property
+    def most_call_cycles(self) -> int | None:
+        seconds = self.search.max_call_seconds
+        return None if seconds is None else self.device.cycles_in(seconds)
+
+    @property
+    def has_overlong_call(self) -> bool:
+        most = self.most_call_cycles
+        return most is not None and self.summary.longest_call_cycles > most
 
     @property
     def has_resident_commands(self) -> bool:

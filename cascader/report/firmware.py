@@ -8,7 +8,9 @@ from cascader.commands.compiling import Compiled
 from cascader.containers.c_array import c_identifier
 from cascader.containers.tflite.micro_kernels import resolver_method
 from cascader.device.description import Runtime
+from cascader.device.ports import port_settings, stand_in_setting, without_fast_memory
 from cascader.program.plan_file import Plan, RuntimeNeeds
+from cascader.program.timeline import time_program
 from cascader.report.wording import counted
 
 _INPUTS_OVERWRITTEN = "An inference may overwrite its inputs (see --keep-inputs)."
@@ -39,8 +41,19 @@ def micro_checklist(compiled: Compiled) -> list[str]:
             "Pass the interpreter MicroResourceVariables::Create(allocator,"
             f" {needs.resource_variables}), with an allocator on that arena."
         )
-    facts += _about_fast_memory(compiled, "the arena stands in, more slowly")
-    return [*facts, *_about_inputs(plan, needs)]
+    facts += _about_fast_memory(compiled, "the arena stands in")
+    return [*facts, about_ports(plan), *_about_inputs(plan, needs)]
+
+
+def about_ports(plan: Plan) -> str:
+    settings = port_settings(plan.device, resident_commands=plan.has_resident_commands)
+    listed = ", ".join(f"{name}={value}" for name, value in settings.macros.items())
+    return f"Compile the driver with {listed}: the cycles are for those ports."
+
+
+def _with_a_stand_in(plan: Plan) -> str:
+    cycles = time_program(plan.program, without_fast_memory(plan.device)).cycles
+    return f"set NPU_REGIONCFG_2={stand_in_setting(plan.device)}, and expect {cycles:,} cycles"
 
 
 def _about_kernels(needs: RuntimeNeeds) -> Iterator[str]:
@@ -50,7 +63,10 @@ def _about_kernels(needs: RuntimeNeeds) -> Iterator[str]:
 
 def _about_fast_memory(compiled: Compiled, otherwise: str) -> Iterator[str]:
     if size := compiled.fast_memory_bytes:
-        yield f"Give ethosu_init() {size:,} bytes of fast memory. Without any, {otherwise}."
+        yield (
+            f"Give ethosu_init() {size:,} bytes of fast memory. Without any, {otherwise}:"
+            f" {_with_a_stand_in(compiled.plan)}."
+        )
 
 
 def _about_inputs(plan: Plan, needs: RuntimeNeeds) -> Iterator[str]:
@@ -73,7 +89,8 @@ def raw_checklist(compiled: Compiled) -> list[str]:
         f" {compiled.arena_bytes:,} bytes as base address 1, each aligned to 16.",
         "Each input and output lies at its offset in its region: see input_offset, input_region,"
         " output_offset and output_region.",
-        *_about_fast_memory(compiled, "pass a buffer of that size as base address 2"),
+        *_about_fast_memory(compiled, "pass that much more DRAM as base address 2"),
+        about_ports(compiled.plan),
     ]
     if compiled.kept_bytes:
         facts.append("Set each variable to its zero point at first, and keep it between runs.")
@@ -85,19 +102,22 @@ def raw_checklist(compiled: Compiled) -> list[str]:
 def c_checklist(plan: Plan, compiled: Compiled, source: str) -> list[str]:
     prefix = _prefix(source)
     facts = [
-        "Build the source with Arm's Ethos-U core driver. It needs no interpreter and no heap.",
+        "Build the source with Arm's Ethos-U core driver, 22.05 or later. It needs no interpreter"
+        " and no heap, and maintains a Cortex-M's data cache itself.",
         f"Give {prefix}_init() and every run an arena of {compiled.arena_bytes:,} bytes, aligned"
         " to 16.",
     ]
     if compiled.kept_bytes:
         facts.append(f"Its first {compiled.kept_bytes:,} bytes must survive between runs.")
-    if compiled.fast_memory_bytes:
-        facts.append(f"Give the driver {compiled.fast_memory_bytes:,} bytes of fast memory.")
+    facts += [*_about_fast_memory(compiled, "the arena stands in"), about_ports(plan)]
     if plan.has_resident_commands:
         facts.append(
-            "The commands run from the arena, so the port that the driver's NPU_QCONFIG selects"
-            f" must reach it. If it cannot, define {prefix.upper()}_RESIDENT_COMMANDS as 0."
+            "The commands run from the arena. If the driver must fetch other models' from flash,"
+            f" define {prefix.upper()}_RESIDENT_COMMANDS as 0."
         )
+    if plan.search.max_call_seconds:
+        step = f"{prefix}_step{'_rows' * plan.is_streamed}()"
+        facts.append(f"{step} makes one of its {counted(plan.summary.driver_calls, 'call')}.")
     if plan.is_streamed:
         facts.append(f"Run it with {prefix}_run_rows(), and a callback for each streamed side.")
     if not plan.search.keep_inputs and len(plan.model.inputs) > plan.search.stream_input:

@@ -81,6 +81,10 @@ def verdict_on(plan: Plan, limits: Limits) -> Verdict:
     rows.append(("NPU", f"{summary.cycles:,}", "cycles", _about_npu(plan)))
     if summary.cpu_cycles:
         rows.append(("CPU", f"{summary.cpu_cycles:,}", "cycles", _about_cpu(plan)))
+    if plan.search.max_call_seconds:
+        most = duration(plan.search.max_call_seconds)
+        allowed = f"the longest of {summary.driver_calls:,}; {most} allowed"
+        rows.append(("Call", f"{summary.longest_call_cycles:,}", "cycles", allowed))
     if limits.latency_seconds:
         taken = share(latency_seconds(plan), limits.latency_seconds)
         allowed = f"{taken} of the {duration(limits.latency_seconds)} allowed"
@@ -162,7 +166,7 @@ def _about_npu(plan: Plan) -> str:
 
 def _about_cpu(plan: Plan) -> str:
     work = [counted(len(plan.fallbacks), "operator")] if plan.fallbacks else []
-    if plan.is_streamed:
+    if plan.is_streamed or (plan.most_call_cycles and plan.summary.driver_calls > 1):
         work.append(f"{counted(plan.summary.driver_calls, 'call')} of the driver")
     seconds = plan.device.seconds(plan.summary.cpu_cycles)
     untimed = ", ".join(plan.summary.untimed_operators)
@@ -195,6 +199,11 @@ def _about_generated_c(plan: Plan) -> Iterator[str]:
             "A streamed tensor takes only its ring. Each stop for rows costs a call of the driver,"
             f" taken as {plan.device.call_cycles:,} cycles. Cache maintenance and the callback's"
             " own time are not counted."
+        )
+    if plan.search.max_call_seconds:
+        yield (
+            f"The length of a call counts {plan.device.call_cycles:,} cycles for the driver. It is"
+            " an estimate like the rest, so leave room for the margin."
         )
     if plan.has_resident_commands:
         yield "The NPU reads its commands from the arena, as fast as anything else there."

@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from cascader.backends.pauses import call_lengths
 from cascader.device.memory import Memory
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart, Part, Target
@@ -42,6 +43,7 @@ def tensor_entries(graph: CascaderGraph) -> tuple[TensorEntry, ...]:
 
 def summary_of(outcome: Outcome) -> Summary:
     program, timeline = outcome.lowered.program, outcome.timeline
+    device = outcome.lowered.floorplan.runs.problem.device
     command_bytes = int(timeline.command_bytes.sum())
     return Summary(
         sram_bytes=outcome.sram_bytes,
@@ -55,6 +57,7 @@ def summary_of(outcome: Outcome) -> Summary:
         io_bytes=program.extent_bytes(Memory.IO),
         command_bytes=command_bytes,
         encoded_weight_bytes=outcome.lowered.encoded_weight_bytes,
+        longest_call_cycles=max(call_lengths(program.steps, timeline, device), default=0),
     )
 
 

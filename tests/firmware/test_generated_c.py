@@ -201,7 +201,7 @@ def test_the_examples_in_the_docs_compile(tmp_path):
     generate(path, "--stream-input", stem="camera")
     page = (Path(__file__).parents[2] / "docs" / "firmware.md").read_text(encoding="utf-8")
     examples = re.findall(r'(?s)```c title="(.+?)"\n(.*?)```', page)
-    assert len(examples) == 2
+    assert len(examples) == 3
     for name, source in examples:
         (tmp_path / name).write_text(source)
         tool("gcc", "-std=c11", *WARNINGS, "-I", SOURCES, "-fsyntax-only", tmp_path / name)

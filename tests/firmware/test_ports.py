@@ -7,6 +7,7 @@ import pytest
 import cascader
 from cascader.device.ports import port_settings
 from tests.support import sample_models
+from tests.support.commands import run, words
 from tests.support.firmware import generate, saved
 from tests.support.target import SOURCES, WARNINGS, macros_of, tool
 
@@ -47,6 +48,28 @@ int main(int count, char **words) {
 def test_each_memory_mode_has_arms_settings(mode, settings):
     device = cascader.EthosuDeviceConfig("ethos-u65-256", memory_mode=mode).device
     assert port_settings(device) == settings
+
+
+def test_a_mode_with_its_sram_on_the_other_port(tmp_path):
+    (config := tmp_path / "swapped.toml").write_text("""
+        [system_configs.Own]
+        clock_hz = 5e8
+        axi0 = { kind = "Dram" }
+        axi1 = { kind = "Sram" }
+        [memory_modes.Swapped]
+        constants = "axi0"
+        arena = "axi1"
+        cache = "axi1"
+    """)
+    device = cascader.EthosuDeviceConfig("ethos-u65-256", config=config).device
+    assert port_settings(device) == (1, 1, 2, None)
+
+
+@pytest.mark.parametrize("name", ["net.c", "npu.tflite", "npu.npz"])
+def test_compile_lists_them(tmp_path, name):
+    said = run("compile", saved(sample_models.classifier, tmp_path), *U65, "-o", tmp_path / name)
+    listed = "NPU_QCONFIG=2, NPU_REGIONCFG_0=3, NPU_REGIONCFG_1=2, NPU_REGIONCFG_2=1"
+    assert listed in words(said.output)
 
 
 def test_resident_commands_need_the_srams_port_or_the_build_fails(tmp_path):

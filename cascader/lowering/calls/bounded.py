@@ -5,7 +5,6 @@ belongs to the call before, with the part of each transfer that has arrived. So 
 follows what it depends on, and transfers keep their places beside the kernels.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
@@ -33,11 +32,12 @@ from cascader.program.steps import CpuStep, DmaStep, NpuStep, Program, Span, Ste
 from cascader.program.timeline import Timeline, time_program
 
 _PIECES_PER_CALL = 8  # so that a call is seldom less than 7/8 full
+_TICKS_PER_PIECE = 4  # transfers can be cut anywhere, for nothing
 _LONGEST_PIECE = 0.6  # of a call; a longer one is cut even where that costs cycles
 _LONGEST_FETCH = 0.25  # of a call, into dedicated SRAM
 _MOST_CALLS = 1024
 _LEAST_ROOM_CYCLES = 1000  # about what starting and finishing the smallest kernel takes
-_RUNG = 1.05
+_SUREST_SHARE = 0.9  # of the time that a piece seems to take, which no cut would save
 _ROUNDS = 16
 _CAUTION = 0.01  # of a call, added to the estimate of one that has run over
 
@@ -48,30 +48,22 @@ class Bounded(NamedTuple):
     longest_call_cycles: int
 
 
-def bounded(program: Program, graph: CascaderGraph, device: Device, most_cycles: int) -> Bounded:
-    """If it cannot be done, the longest call is about the least that can be met.
+class TooShort(NamedTuple):
+    needed_cycles: int  # no shorter limit is worth trying
 
-    That is found on a ladder of limits which is the same for every request, so that to ask for it
-    leads to the same rung.
-    """
+
+def bounded(
+    program: Program, graph: CascaderGraph, device: Device, most_cycles: int
+) -> Bounded | TooShort:
     timeline = time_program(program, device)
-    whole = _measured(program, timeline, device)
+    whole = max(call_lengths(program.steps, timeline, device), default=0)
     least = max(timeline.cycles // _MOST_CALLS, _LEAST_ROOM_CYCLES) + device.call_cycles
-    rung = math.floor(math.log(max(most_cycles, least) / least, _RUNG))
-    limit, refusals = max(most_cycles, least), 0
-    while whole.longest_call_cycles > limit:
-        found = _TimeSlicer(program, timeline, graph, device, limit).result()
-        if found.longest_call_cycles <= max(limit, most_cycles):
-            return found
-        if refusals:  # the first is followed by the rung below it
-            rung = max(rung + 1, math.floor(math.log(found.longest_call_cycles / least, _RUNG)))
-        limit, refusals = round(least * _RUNG**rung), refusals + 1
-    return whole
-
-
-def _measured(program: Program, timeline: Timeline, device: Device) -> Bounded:
-    lengths = call_lengths(program.steps, timeline, device)
-    return Bounded(program, timeline, max(lengths, default=0))
+    if whole <= most_cycles:
+        return Bounded(program, timeline, whole)
+    if most_cycles < least:
+        return TooShort(min(least, whole))
+    found = _TimeSlicer(program, timeline, graph, device, most_cycles).result()
+    return found if isinstance(found, Bounded) else TooShort(min(found.needed_cycles, whole))
 
 
 class _TimeSlicer:
@@ -79,6 +71,7 @@ class _TimeSlicer:
         self, program: Program, timeline: Timeline, graph: CascaderGraph, device: Device, limit: int
     ) -> None:
         self._room = limit - device.call_cycles
+        self._grain = max(self._room / _PIECES_PER_CALL, _LEAST_ROOM_CYCLES / 2)
         if device.dedicated_sram:
             program = without_long_fetches(program, device, self._room * _LONGEST_FETCH)
             timeline = time_program(program, device)
@@ -98,31 +91,39 @@ class _TimeSlicer:
         )
         self._runs = [np.searchsorted(self._moments, [np.min(run), np.max(run)]) for run in runs]
 
-    def result(self) -> Bounded:
+    def result(self) -> Bounded | TooShort:
         """Estimates miss what a cut itself costs, so each round learns from the real timeline."""
-        gaps, best = np.diff(self._moments), None
+        gaps, overhead = np.diff(self._moments), self._device.call_cycles
+        longest_piece = (
+            max(
+                np.diff(ends, prepend=self._spans[n][0]).max()
+                for n, (_, ends) in self._pieces.items()
+            )
+            if self._pieces
+            else 0
+        )
+        if longest_piece > self._room / _SUREST_SHARE:
+            return TooShort(round(longest_piece * _SUREST_SHARE) + overhead)
         for _ in range(_ROUNDS):
             clock = np.concatenate([[0], np.cumsum(gaps)])
             calls = [call for run in self._runs for call in self._calls_of(clock, *run)]
             program, numbers = self._cut_at(self._moments[[end for _, end in calls]])
             timeline = time_program(program, self._device)
-            found = _measured(program, timeline, self._device)
-            if best is None or found.longest_call_cycles < best.longest_call_cycles:
-                best = found
-            can_shorten = False
             lengths = call_lengths(program.steps, timeline, self._device)
-            for number, length in zip(numbers, lengths, strict=True):
-                (start, end), real = calls[number], length - self._device.call_cycles
+            if max(lengths) - overhead <= self._room:
+                return Bounded(program, timeline, max(lengths))
+            timed = [
+                (*calls[n], length - overhead) for n, length in zip(numbers, lengths, strict=True)
+            ]
+            uncut = max((real for start, end, real in timed if end - start == 1), default=0)
+            if uncut > self._room:
+                return TooShort(uncut + overhead)
+            for start, end, real in timed:
                 own = clock[end] - clock[start]
-                missed = real - own - self._tolls[start] - self._tolls[end]
-                if real > self._room:
-                    missed = max(missed, 0) + _CAUTION * self._room
-                    can_shorten |= end - start > 1
-                gaps[start:end] *= 1 + max(missed, 0) / max(own, 1)
-            if not can_shorten:
-                break
-        assert best
-        return best
+                missed = max(real - own - self._tolls[start] - self._tolls[end], 0)
+                missed += _CAUTION * self._room * (real > self._room)
+                gaps[start:end] *= 1 + missed / max(own, 1)
+        return TooShort(self._room + overhead + 1)
 
     def _calls_of(self, clock: Floats, first: int, last: int) -> Iterator[tuple[int, int]]:
         own = slice(first, last + 1)
@@ -137,7 +138,9 @@ class _TimeSlicer:
         ):
             if isinstance(step, NpuStep):
                 share = self._room / max(end - start, 1)
-                pieces = cutter.cuboids(step, share / _PIECES_PER_CALL, share * _LONGEST_PIECE)
+                pieces = cutter.cuboids(
+                    step, share * self._grain / self._room, share * _LONGEST_PIECE
+                )
                 done = np.cumsum([piece.shape.elements for piece in pieces])
                 yield position, (pieces, end - (end - start) * (1 - done / done[-1]))
 
@@ -155,7 +158,7 @@ class _TimeSlicer:
         return np.unique(np.concatenate(moments))
 
     def _ticks(self, start: float, end: float) -> Floats:
-        count = int(max(end - start, 0) * 4 * _PIECES_PER_CALL / self._room)
+        count = int(max(end - start, 0) * _TICKS_PER_PIECE / self._grain)
         return np.linspace(start, end, count + 2)
 
     def _spill_cycles(self) -> Floats:

@@ -84,6 +84,7 @@ class KernelCutter:
             (_CHANNELS, BRICK, needed),
             (_ROWS, pair, needed),
             (_COLUMNS, pair, needed),
+            (_CHANNELS, _least_channels(step), needed),
         ):
             finer = [p for each in pieces for p in _divided(each, axis, unit, share * elements)]
             if len(finer) > len(pieces) and self._admits(step, axis, finer):
@@ -158,6 +159,12 @@ def without_unread_weights(buffers: Sequence[Buffer], steps: Sequence[Step]) -> 
 def _may_be_cut(step: NpuStep) -> bool:
     is_plain = not (step.operation.kind in _UNCUT or step.operation.rearranges)
     return is_plain and all(m.tiles.width0 >= m.shape.width for m in (*step.inputs, step.ofm))
+
+
+def _least_channels(step: NpuStep) -> int:
+    """Bricks cannot be shared. Otherwise it is a channel for each of two cores."""
+    cut = [step.ofm, *step.inputs[step.operation.kind in READS_ALL_CHANNELS :]]
+    return 2 if step.weights and all(each.layout is Layout.NHWC for each in cut) else BRICK
 
 
 def _divided(cuboid: Cuboid, axis: int, unit: int, most_elements: float) -> Iterator[Cuboid]:
