@@ -17,7 +17,7 @@ from cascader.graph.task import ChainedOperation, NpuTask
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
 from cascader.legalize.building.admission import Admission
-from cascader.legalize.building.rough_cost import output_lanes
+from cascader.legalize.building.prices import output_lanes
 from cascader.operators.npu import ELEMENTWISE, Kind, Operation
 
 _MOST_READS = 3  # of a whole chain, from memory
@@ -92,7 +92,7 @@ def _swapped(operation: Operation) -> Operation:
 
 
 def _pays(npu: Npu, chain: NpuTask) -> bool:
-    """By a fixed rule and not by the cycle model, so that a stored plan finds its graph again."""
+    """What it costs is the fetch of commands and weights, which the search alone could time."""
     constants = sum(read.tensor.is_constant for read in chain.reads) + bool(chain.filter)
     if constants > 1:  # only one can be copied to SRAM, and the others would stream from flash
         return False

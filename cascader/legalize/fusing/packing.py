@@ -14,20 +14,20 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from cascader.device.description import Npu
+from cascader.device.description import Device
 from cascader.device.memory import BRICK
 from cascader.graph.part import EthosuPart, NpuTask, Part
 from cascader.graph.tensor import Region, Tensor
-from cascader.legalize.building import rough_cost
+from cascader.legalize.building import prices
 from cascader.legalize.building.admission import Admission
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.fusing.attention import between_products
 from cascader.legalize.rules import folds, windows
 from cascader.legalize.rules.filters import Weighted, Weights
 from cascader.operators.geometry import POINT, Shape
-from cascader.operators.npu import ELEMENT_BYTES, ELEMENTWISE, Kind, Upscale
+from cascader.operators.npu import ELEMENTWISE, Kind, Upscale
 
-_WORTHWHILE = 0.7  # of the cycles that there were
+_WORTHWHILE = 0.9  # of the cycles that there were
 _FEW_PIXELS = 64
 
 
@@ -39,7 +39,7 @@ def pack_pixels(
     needs_bricks, has_lean_form = _needing_bricks(on_npu) - {*boundary}, False
     in_bands_of_tokens = between_products(parts)  # which must stay columns
     for part in (part for part in on_npu if part not in in_bands_of_tokens):
-        task = _packed(part.task, admission.npu)
+        task = _packed(part.task, part.device) if part.device else None
         if task is None or admission.objection(task):
             continue
         pairs = zip((*part.task.reads, part.task.write), (*task.reads, task.write), strict=True)
@@ -78,16 +78,16 @@ def _install(part: EthosuPart, task: NpuTask) -> None:
     part.connect(inputs, part.output_tensors)
 
 
-def _packed(task: NpuTask, npu: Npu) -> NpuTask | None:
+def _packed(task: NpuTask, device: Device) -> NpuTask | None:
     operation, (height, width, _) = task.operation, task.write.shape
     if operation.upscale is not Upscale.NONE or height * width < _FEW_PIXELS:
         return None
     if task.chain or operation.rearranges:
         return None
     if operation.kind is Kind.CONV:
-        return _deeper_results(task, npu) or _deeper_input(task, npu)
+        return _deeper_results(task, device) or _deeper_input(task, device)
     copies = operation.kind is Kind.AVERAGE_POOL and operation.window == POINT
-    return _deeper_operands(task, npu) if copies or operation.kind in ELEMENTWISE else None
+    return _deeper_operands(task, device) if copies or operation.kind in ELEMENTWISE else None
 
 
 def _with_depth(region: Region, depth: int) -> Region:
@@ -95,30 +95,36 @@ def _with_depth(region: Region, depth: int) -> Region:
     return replace(region, shape=Shape(height, width * own // depth, depth), stride_x=depth)
 
 
-def _deeper_operands(task: NpuTask, npu: Npu) -> NpuTask | None:
+def _deeper_operands(task: NpuTask, device: Device) -> NpuTask | None:
     """An operation on single elements does not care which of them make a pixel."""
     shape = task.write.shape
     varying = [r for r in (task.write, *task.reads) if r.shape[1:] != (1, 1)]
     by_channel = [r for r in varying if r.shape == (1, 1, shape.depth) and _is_known(r.tensor)]
     maps = [region for region in varying if region not in by_channel]
-    if shape.depth >= rough_cost.output_lanes(npu) or task.write not in maps:
+    if shape.depth >= prices.output_lanes(device.npu) or task.write not in maps:
         return None
     if any(r.shape[1:] != shape[1:] or r.stride_x != shape.depth for r in maps):
         return None
     unit, row = shape.depth if by_channel else 1, shape.width * shape.depth
     # Beyond a brick, results no longer leave in one burst.
     depths = [depth for depth in range(BRICK // unit * unit, 0, -unit) if row % depth == 0]
-    depth = min(depths, key=lambda each: rough_cost.pixel_cycles(npu, each) / each)
-    before = rough_cost.pixel_cycles(npu, shape.depth) / shape.depth
-    if rough_cost.pixel_cycles(npu, depth) / depth > _WORTHWHILE * before:
-        return None
 
-    def packed(region: Region) -> Region:
-        if region in by_channel:
-            return _repeated(region, depth)
-        return _with_depth(region, depth) if region in maps else region
+    def packed(depth: int) -> NpuTask:
+        def deepened(region: Region) -> Region:
+            if region in by_channel:
+                return _repeated(region, depth)
+            return _with_depth(region, depth) if region in maps else region
 
-    return replace(task, reads=tuple(map(packed, task.reads)), write=packed(task.write))
+        return replace(task, reads=tuple(map(deepened, task.reads)), write=deepened(task.write))
+
+    return _fastest(device, task, [packed(depth) for depth in depths if depth > shape.depth])
+
+
+def _fastest(device: Device, task: NpuTask, forms: list[NpuTask]) -> NpuTask | None:
+    """The first of `forms` that is about the fastest, if it is worth taking in place of `task`."""
+    priced = {form: prices.task_cycles(device, form) for form in forms}
+    best = next((f for f in forms if priced[f] * _WORTHWHILE <= min(priced.values())), None)
+    return best if best and priced[best] <= _WORTHWHILE * prices.task_cycles(device, task) else None
 
 
 def _is_known(tensor: Tensor) -> bool:
@@ -133,24 +139,26 @@ def _repeated(region: Region, depth: int) -> Region:
     return Region.whole(Tensor((depth,), tensor.dtype, True, name=name, values=values))
 
 
-def _deeper_results(task: NpuTask, npu: Npu) -> NpuTask | None:
+def _deeper_results(task: NpuTask, device: Device) -> NpuTask | None:
     """A convolution with few results computes those of neighbouring windows as one pixel."""
     assert task.filter is not None
     window, write = task.operation.window, task.write
-    outputs, rows, columns, inputs = task.filter.shape
-    if outputs >= rough_cost.output_lanes(npu) or write.stride_x != outputs:
+    outputs, _, columns, _ = task.filter.shape
+    if outputs >= prices.output_lanes(device.npu) or write.stride_x != outputs:
         return None
-    step, size = window.stride_x, ELEMENT_BYTES[task.operation.ifm_dtype]
+    step = window.stride_x
+    counts = [
+        count
+        for count in range(windows.MAX_STRIDE // step, 1, -1)
+        if write.shape.width % count == 0 and columns + (count - 1) * step <= windows.WINDOW_PIECE
+    ]
+    forms = [_side_by_side(task, count) for count in counts if window.dilation_x == 1]
+    return _fastest(device, task, forms)
 
-    def cycles(count: int) -> float:
-        shape = (outputs * count, rows, columns + (count - 1) * step, inputs)
-        return rough_cost.filter_cycles(npu, shape, size) / count
 
-    counts = range(1, windows.MAX_STRIDE // step + 1)
-    count = min((n for n in counts if write.shape.width % n == 0), key=cycles, default=1)
-    is_small = columns + (count - 1) * step <= windows.WINDOW_PIECE and window.dilation_x == 1
-    if not is_small or cycles(count) > _WORTHWHILE * cycles(1):
-        return None
+def _side_by_side(task: NpuTask, count: int) -> NpuTask:
+    assert task.filter is not None
+    window, write, step = task.operation.window, task.write, task.operation.window.stride_x
 
     def shifted(weights: Weights) -> Weights:
         margins = ((n * step, (count - 1 - n) * step) for n in range(count))
@@ -158,18 +166,18 @@ def _deeper_results(task: NpuTask, npu: Npu) -> NpuTask | None:
 
     filter = Weighted(task.operation, task.filter, ()).recast(shifted).repeated(count).filter
     window = structs.replace(window, width=filter.shape[2], stride_x=count * step)
-    operation, write = task.operation.but(window=window), _with_depth(write, outputs * count)
+    operation, write = task.operation.but(window=window), _with_depth(write, filter.shape[0])
     return replace(task, operation=operation, write=write, filter=filter)
 
 
-def _deeper_input(task: NpuTask, npu: Npu) -> NpuTask | None:
+def _deeper_input(task: NpuTask, device: Device) -> NpuTask | None:
     """A thin input is read as pixels as wide as the stride."""
     assert task.filter is not None
     read, window = task.reads[0], task.operation.window
     source = Strided(read.tensor, read.shape, read.offset, read.strides)
-    _, x = windows.axes_of(window, task.padding)
+    y, x = windows.axes_of(window, task.padding)
     conv = folds.SlidFilter(Weighted(task.operation, task.filter, ()), source, x)
-    what, deep, x = paired = folds.paired(conv, npu)
+    what, deep, x = paired = folds.paired(conv, device, task.write.shape, y)
     if paired is conv:
         return None
     right = max(task.write.shape.width - 1 + x.taps - x.before - deep.shape[1], 0)

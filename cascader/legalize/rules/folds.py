@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascader.device.description import Npu
+from cascader.device.description import Device
 from cascader.integers import ceil_div
-from cascader.legalize.building import rough_cost
+from cascader.legalize.building import prices
 from cascader.legalize.building.builder import Builder
 from cascader.legalize.building.strided import MAX_EXTENT, Strided
 from cascader.legalize.rules import filters, windows
 from cascader.legalize.rules.filters import Weighted, Weights
 from cascader.legalize.rules.windows import WindowAxis
-from cascader.operators.npu import ELEMENT_BYTES, Kind
+from cascader.operators.geometry import Shape, Window
+from cascader.operators.npu import Kind, Operation
 
 _WORTHWHILE = 0.7  # of the cycles that there were
 
@@ -31,9 +32,18 @@ class SlidFilter(NamedTuple):
     source: Strided
     x: WindowAxis
 
-    def pixel_cycles(self, npu: Npu) -> float:
-        size = ELEMENT_BYTES[self.what.operation.ifm_dtype]
-        return rough_cost.filter_cycles(npu, self.what.filter.shape, size)
+    def cycles(self, device: Device, result: Shape, y: WindowAxis) -> float:
+        return _cycles(device, self.what.operation, self.source.shape[2], result, (y, self.x))
+
+
+def _cycles(
+    device: Device, conv: Operation, depth: int, result: Shape, axes: tuple[WindowAxis, WindowAxis]
+) -> float:
+    """Strides and dilations beyond the NPU's cost about what its greatest do."""
+    strides = (min(axis.stride, windows.MAX_STRIDE) for axis in axes)
+    dilations = (min(axis.dilation, windows.MAX_DILATION) for axis in axes)
+    window = Window(*(axis.taps for axis in axes), *strides, *dilations)
+    return prices.conv_cycles(device, conv.but(window=window), depth, result)
 
 
 def folded_columns(conv: SlidFilter) -> SlidFilter | None:
@@ -57,12 +67,12 @@ def folded_columns(conv: SlidFilter) -> SlidFilter | None:
     return SlidFilter(what.recast(fold), deep, WindowAxis(taps, before=before))
 
 
-def paired(conv: SlidFilter, npu: Npu) -> SlidFilter:
+def paired(conv: SlidFilter, device: Device, result: Shape, y: WindowAxis) -> SlidFilter:
     """`conv` with its columns folded, if it is thin and that is faster."""
     _, width, depth = conv.source.shape
-    is_thin = 1 < conv.x.stride <= npu.traits.input_lanes // depth
+    is_thin = 1 < conv.x.stride <= device.npu.traits.input_lanes // depth
     folded = folded_columns(conv) if is_thin and width % conv.x.stride == 0 else None
-    return folded if folded and folded.pixel_cycles(npu) < conv.pixel_cycles(npu) else conv
+    return min(conv, folded, key=lambda each: each.cycles(device, result, y)) if folded else conv
 
 
 def slide_wide_stride(builder: Builder, conv: SlidFilter, result: Strided, y: WindowAxis) -> bool:
@@ -106,18 +116,20 @@ def slide_stacked_rows(builder: Builder, conv: SlidFilter, result: Strided, y: W
         return False
     if y.taps == 1 or y.stride > windows.MAX_STRIDE or y.dilation > windows.MAX_DILATION:
         return False
-    (rows, columns, _), size = result.shape, ELEMENT_BYTES[operation.ifm_dtype]
+    device, shape, rows = builder.device, Shape(*result.shape), result.shape[0]
+    selecting = operation.but(ofm_dtype=operation.ifm_dtype)
 
     def cycles(each: SlidFilter) -> float:
-        outputs, height, width, depth = each.what.filter.shape
-        stack = rough_cost.filter_cycles(npu, (height * depth, height, 1, depth), size)
-        rest = rough_cost.filter_cycles(npu, (outputs, 1, width, height * depth), size)
-        return rows * (each.source.shape[1] * stack + columns * rest)
+        _, width, depth = each.source.shape
+        stack = Shape(rows, width, y.taps * depth)
+        first = _cycles(device, selecting, depth, stack, (y, WindowAxis()))
+        return first + _cycles(device, operation, stack.depth, shape, (WindowAxis(), each.x))
 
-    direct = paired(conv, npu)
+    if y.span > windows.MAX_FILTER_HEIGHT:
+        return False
+    direct = paired(conv, device, shape, y)
     what, source, x = best = min(conv, direct, key=cycles)
-    limit = _WORTHWHILE * rows * columns * direct.pixel_cycles(npu)
-    if cycles(best) + 2 * rough_cost.OPERATION_CYCLES > limit or y.span > windows.MAX_FILTER_HEIGHT:
+    if cycles(best) > _WORTHWHILE * direct.cycles(device, shape, y):
         return False
     deep = y.taps * source.shape[2]
     stack = builder.temporary("stacked", (rows, source.shape[1], deep), source.dtype)

@@ -12,7 +12,7 @@ import numpy as np
 
 from cascader.device.memory import BRICK
 from cascader.integers import ceil_div
-from cascader.legalize.building import rough_cost, stating
+from cascader.legalize.building import prices, stating
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
@@ -20,7 +20,7 @@ from cascader.legalize.rules import filters, windows
 from cascader.legalize.rules.convolution import require_matching
 from cascader.legalize.rules.filters import Weighted, Weights
 from cascader.legalize.rules.windows import WindowAxis
-from cascader.operators.geometry import Padding, Window
+from cascader.operators.geometry import Padding, Shape, Window
 from cascader.operators.layers import TransposeConv2D
 from cascader.operators.npu import Operation, Upscale
 
@@ -105,18 +105,25 @@ def _takes_subpixels(
     is_even = all(a.before >= 0 and n == m * a.stride and a.before < a.taps for a, m, n in extents)
     if not (is_even and builder.rewrites("subpixel-convolutions")) or y.stride * x.stride == 1:
         return False
-    npu, size = builder.device.npu, source.tensor.element_bytes
-    outputs, _, _, inputs = what.filter.shape
-    shape = (outputs * x.stride, ceil_div(y.taps, y.stride), _across(x)[1].taps, inputs)
-    stores = ceil_div(shape[0], BRICK) * rough_cost.BURST_CYCLES if shape[0] > BRICK else 0
-    cycles = max(rough_cost.filter_cycles(npu, shape, size), stores) / x.stride
-    copying = outputs * max(rough_cost.pixel_cycles(npu, BRICK) / BRICK, size / 4)
-    if (
-        can_insert_zeros
-        and rough_cost.filter_cycles(npu, what.filter.shape, size) < cycles + copying
-    ):
-        return builder.is_lean()
-    return True
+    if not can_insert_zeros:
+        return True
+    device, shape, (height, width, depth) = builder.device, Shape(*result.shape), source.shape
+    zeros = what.operation.but(upscale=Upscale.ZEROS, window=Window(y.taps, x.taps))
+
+    def phase_cycles(pixels: int) -> float:
+        taps = ceil_div(y.taps, y.stride), _across(x)[1].taps + pixels - 1
+        phase = what.operation.but(window=Window(*taps, stride_x=pixels))
+        woven = Shape(height, width // pixels, shape.depth * x.stride * pixels)
+        return prices.conv_cycles(device, phase, depth, woven, in_nhwc=True)
+
+    # Thin results will have their pixels packed, in the convolutions and in the copy.
+    is_thin = shape.depth * x.stride < prices.output_lanes(device.npu)
+    counts = [n for n in range(1, 1 + windows.MAX_STRIDE**is_thin) if width % n == 0]
+    copied = max(shape.depth, BRICK)
+    rows = Shape(shape.height, ceil_div(shape.width * shape.depth, copied), copied)
+    cycles = y.stride * min(map(phase_cycles, counts))
+    cycles += prices.copy_cycles(device, result.dtype, rows, (copied, copied))
+    return cycles <= prices.conv_cycles(device, zeros, depth, shape) or builder.is_lean()
 
 
 def _transpose_by_subpixels(

@@ -18,20 +18,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cascader.device.description import Npu
-from cascader.legalize.building import rough_cost
+from cascader.device.description import Device
+from cascader.legalize.building import prices
 from cascader.legalize.building.builder import Builder
-from cascader.legalize.building.rough_cost import BURST_CYCLES, OPERATION_CYCLES
 from cascader.legalize.building.strided import Strided, rows_as_map
 from cascader.legalize.rules import dense, filters
+from cascader.operators.geometry import Shape
+from cascader.operators.npu import Kind, Operation
 
 _SIDES = range(4, 17)  # of a tile, unless it spans a short axis
 _SHORT_AXIS = 32
 _WORTHWHILE = 0.6  # of the cycles of a plain copy
 _FEW_ELEMENTS = 2048  # for fewer, the weights and commands of slow flash would cost more
 _MOST_COPIES = 256
-_WEIGHT_CYCLES = 0.2  # to fetch and decode one, when nearly all are zero
-_STORE_CYCLES = 0.5  # for each element of a deep pixel in NHWC
+_SAMPLE = Shape(32, 64, 1)
+_WEIGHT_CYCLES = 0.2  # to fetch one from flash, when nearly all are zero
 
 
 class _Axis(NamedTuple):
@@ -65,31 +66,40 @@ class MatrixTiles(NamedTuple):
         strides = [axis.write for axis in self.grid]
         return self.row.write != self.down or strides != sorted(strides, reverse=True)
 
-    def cycles(self, npu: Npu, elements: int, element_bytes: int) -> float:
-        extents, area = [axis.extent for axis in self.grid], self.across * self.down
-        tiles, repeats = math.prod(extents), math.prod(sorted(extents)[:-2])
-        reorder = rough_cost.filter_cycles(npu, (area, 1, 1, area), element_bytes)
-        cycles = tiles * max(reorder, area * _STORE_CYCLES) + area * area * _WEIGHT_CYCLES
-        copies = [(self.down, self.across)] * self.gathers + [
+    def cycles(self, device: Device, elements: int, dtype: str) -> float:
+        *outer, height, width = sorted([1, 1, *(axis.extent for axis in self.grid)])
+        repeats, area = math.prod(outer), self.across * self.down
+        lines = [(self.down, self.across)] * self.gathers + [
             (self.across, self.down)
         ] * self.scatters
-        operations = repeats * (1 + sum(count for count, _ in copies))
-        for count, run in copies:
-            cycles += tiles * count * max(BURST_CYCLES, rough_cost.pixel_cycles(npu, run))
-        cycles += operations * OPERATION_CYCLES + (elements - tiles * area) * BURST_CYCLES
-        return cycles if operations <= _MOST_COPIES else math.inf
+        if repeats * (1 + sum(count for count, _ in lines)) > _MOST_COPIES:
+            return math.inf
+        reorder, tiles = Operation(Kind.CONV, dtype, dtype), Shape(height, width, area)
+        cycles = prices.conv_cycles(device, reorder, area, tiles, in_nhwc=True)
+        for count, run in lines:
+            line = Shape(height, width, run)
+            cycles += count * prices.copy_cycles(device, dtype, line, (area, area))
+        left_over = elements - repeats * tiles.elements
+        strips = left_over * _element_cycles(device, dtype)
+        return repeats * cycles + area * area * _WEIGHT_CYCLES + strips
+
+
+def _element_cycles(device: Device, dtype: str) -> float:
+    """For each element of a plain copy, which takes them one at a time."""
+    return prices.copy_cycles(device, dtype, _SAMPLE, (1, _SHORT_AXIS)) / _SAMPLE.elements
 
 
 def tiling_for(builder: Builder, source: Strided, destination: Strided) -> MatrixTiles | None:
     """For a copy between selections of one shape, if it transposes and tiles are the faster way."""
-    elements, size = math.prod(source.shape), source.tensor.element_bytes
+    elements, dtype = math.prod(source.shape), source.dtype
     fits = elements >= _FEW_ELEMENTS and source.dtype in ("int8", "uint8", "int16")
     if not (fits and builder.rewrites("tiled-transposes")):
         return None
-    npu = builder.device.npu
-    priced = {each: each.cycles(npu, elements, size) for each in _tilings(source, destination)}
+    device = builder.device
+    priced = {each: each.cycles(device, elements, dtype) for each in _tilings(source, destination)}
     best = min(priced, key=priced.__getitem__, default=None)
-    return best if best and priced[best] <= _WORTHWHILE * BURST_CYCLES * elements else None
+    limit = _WORTHWHILE * elements * _element_cycles(device, dtype)
+    return best if best and priced[best] <= limit else None
 
 
 def by_tiles(builder: Builder, tiling: MatrixTiles, source: Strided, destination: Strided) -> None:

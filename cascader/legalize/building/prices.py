@@ -1,0 +1,60 @@
+"""What the cycle model says of a form, so that a rewrite is made only where it pays.
+
+Each is one step on whole maps in SRAM. Weights count a byte each whatever their values, so that a
+model has one graph with its values and without.
+"""
+
+import math
+from dataclasses import replace
+
+from cascader.device.cycles import best_blocks
+from cascader.device.description import Device, Npu
+from cascader.device.job import Job, Operand
+from cascader.device.memory import BRICK, Layout, Memory
+from cascader.errors import InputError
+from cascader.graph.task import NpuTask
+from cascader.operators.geometry import Shape
+from cascader.operators.npu import ELEMENT_BYTES, UNIT, Kind, Operation
+
+
+def output_lanes(npu: Npu) -> int:
+    """Channels that are finished together, however few there are."""
+    return min(block.depth for block in npu.micro_blocks) * npu.cores
+
+
+def task_cycles(device: Device, task: NpuTask) -> float:
+    """With every map in NHWC."""
+    if task.filter:
+        task = replace(task, filter=replace(task.filter, weights=None, assumed_ratio=1.0))
+    homes = [(Memory.SRAM, Layout.NHWC)] * len(task.element_bytes)
+    return _cycles(device, task.job(device, homes, Memory.SRAM), task.write.shape)
+
+
+def conv_cycles(
+    device: Device, operation: Operation, depth: int, result: Shape, *, in_nhwc: bool = False
+) -> float:
+    """Of `operation`, window and all, over `depth` channels. Deep maps are taken to be bricks."""
+
+    def operand(channels: int, dtype: str) -> Operand:
+        if in_nhwc or channels < BRICK:
+            return Operand(Memory.SRAM, Layout.NHWC, channels * ELEMENT_BYTES[dtype])
+        return Operand(Memory.SRAM, Layout.NHCWB16, BRICK * ELEMENT_BYTES[dtype])
+
+    maps = operand(depth, operation.ifm_dtype), operand(result.depth, operation.ofm_dtype)
+    taps = operation.window.height * operation.window.width
+    return _cycles(device, Job(operation, depth, *maps, None, Memory.SRAM, taps * depth), result)
+
+
+def copy_cycles(device: Device, dtype: str, shape: Shape, pitches: tuple[int, int]) -> float:
+    """`pitches` are the elements from one pixel to the next, as read and as written."""
+    maps = (Operand(Memory.SRAM, Layout.NHWC, each * ELEMENT_BYTES[dtype]) for each in pitches)
+    read, written = maps
+    copy = Operation(Kind.AVERAGE_POOL, dtype, dtype, output_scale=UNIT)
+    return _cycles(device, Job(copy, shape.depth, read, written), shape)
+
+
+def _cycles(device: Device, job: Job, shape: Shape) -> float:
+    try:
+        return best_blocks(device, job, [shape])[0].cycles
+    except InputError:  # no block fits, so the form is no choice
+        return math.inf
