@@ -50,7 +50,7 @@ class LayerWriter(Script):
 
     def _layer(self, layer: Layer) -> None:
         tensors = [tensor for tensor in (*layer.inputs, *layer.outputs) if tensor]
-        _require(not any(t.is_variable for t in tensors), "a TE graph keeps no variables")
+        _require(not layer.has_effects, "a TE graph keeps no variables")
         if layer.op not in ("quantize", "dequantize"):
             is_integer = all("int" in tensor.dtype for tensor in tensors)
             _require(is_integer or isinstance(layer.operator, layers.Opaque), _NEEDS_INTEGERS)

@@ -8,7 +8,7 @@ from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.draft import Draft
 from cascader.operators.geometry import NO_PADDING
-from cascader.operators.layers import BatchMatMul, Conv2D, Dense, Reshape, Transpose
+from cascader.operators.layers import BatchMatMul, Conv2D, Dense, Reshape, Structural, Transpose
 
 
 def dense_for_pixels(draft: Draft) -> None:
@@ -16,7 +16,7 @@ def dense_for_pixels(draft: Draft) -> None:
     moved = {
         layer.outputs[0]
         for layer in draft.layers
-        if isinstance(layer.operator, Reshape | Transpose) and layer not in draft.fixed
+        if isinstance(layer.operator, Structural) and layer not in draft.fixed
     }
     layers: list[Layer] = []
     for layer in draft.layers:
