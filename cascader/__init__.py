@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from cascader.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from cascader.api import calibrate as calibrate
     from cascader.api import compare as compare
     from cascader.api import compile as compile
     from cascader.api import inspect as inspect
     from cascader.api import plan as plan
+    from cascader.api import probe as probe
+    from cascader.api import profile as profile
     from cascader.commands.planning import Planner as Planner
     from cascader.commands.sweeping import sweep as sweep
     from cascader.commands.verifying import verify as verify
@@ -50,7 +53,7 @@ _HOMES = {
     "cascader.matchers": ("register_matcher",),
     "cascader.program.plan_file": ("Plan",),
     "cascader.commands.planning": ("Planner",),
-    "cascader.api": ("compare", "compile", "inspect", "plan"),
+    "cascader.api": ("calibrate", "compare", "compile", "inspect", "plan", "probe", "profile"),
     "cascader.commands.verifying": ("verify",),
     "cascader.commands.sweeping": ("sweep",),
 }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -25,16 +25,20 @@ from cascader.errors import InputError
 from cascader.files import StrPath, check_outputs, write_together
 from cascader.judgement import judge
 from cascader.limits import Limits
-from cascader.options import FORMAT, ReadOptions, SearchOptions
+from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.report.plan_files import FORMS, rendered
 from cascader.report.request import Request
 from cascader.report.what_if import advising
 
 if TYPE_CHECKING:
+    from cascader.board.calibration import Calibration
+    from cascader.board.diagnosis import Diagnosis
+    from cascader.board.profiling import Profile
     from cascader.commands.comparing import Comparison
     from cascader.commands.compiling import Compiled
     from cascader.commands.inspecting import Inspection
+    from cascader.commands.probing import BuiltProbe
     from cascader.frontends.te.graph import TEGraph
     from cascader.graph.cascader_graph import CascaderGraph
 
@@ -79,12 +83,11 @@ def compile(
     from cascader.commands import compilable, compiling
     from cascader.commands.deliverables import destinations, files_of
     from cascader.commands.stored_plans import made_safe
-    from cascader.program.plan_io import read_plan
 
     keywords = Keywords(device=device, output=output, **options)
     choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
-    given = keywords.take("plan", lambda plan: plan if isinstance(plan, Plan) else read_plan(plan))
+    given = keywords.take("plan", _as_plan)
     names = ("format", "output", "c_array", "self_test", "json")
     to = destinations(model, *map(keywords.path, names))
     choices = {**to.choices, "verify": keywords.flag("verify", default=True)}
@@ -99,12 +102,7 @@ def compile(
         with advising(model, planner, limits):
             compiled = compiling.compile_within(model, planner, limits, goal, **choices)
     else:
-        others = (replace(each, allow_unproven=False) for each in (read, search))
-        if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
-            raise InputError("A plan has settled the search and how the model is read.")
-        if choice != DeviceChoice():
-            given = compiling.on_device(given, _settled(choice), "The plan")
-        allowed = search.allow_unproven
+        given, allowed = _stored(given, choice, goal, read, search), search.allow_unproven
         given, notes = made_safe(model, given, "The plan", to.container, limits, is_allowed=allowed)
         _warn(notes)
         compiled = compiling.compile_plan(model, given, limits=limits, **choices)
@@ -153,6 +151,119 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
     _warn(dict.fromkeys([*found.device.notes, *found.notes]))
     _write_json(json, found)
     return found
+
+
+def probe(
+    model: StrPath | None = None,
+    device: AnyDevice | None = None,
+    output: StrPath | None = None,
+    **options: Any,
+) -> BuiltProbe:
+    """A probe's `source` and `header`, and a model's `plan`. With no model, it is of the board.
+
+    The files are written only if `output` is given.
+    """
+    from cascader.commands import compilable, probing
+
+    keywords = Keywords(device=device, output=output, **options)
+    choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
+    read, search = keywords.model_options()
+    given, container = keywords.take("plan", _as_plan), keywords.take("format", FORMAT.parse)
+    source, json = keywords.path("output"), keywords.path("json")
+    verifies = keywords.flag("verify", default=True)
+    keywords.finish()
+    to = probing.probe_files(source or "probe.c", json, has_plan=model is not None)
+    wanted = to.paths if source else [json] if json else []
+    _check_outputs(wanted, choice, model, read.constants, options.get("plan"))
+    if model is None:
+        probing.check_no_model_options(limits, goal, search, read, container, given, json)
+        unproven = search.allow_unproven
+        built = probing.probe_board(_settled(choice), limits, to.stem, unproven=unproven)
+    elif given is None:
+        compilable.check_compilable(read)
+        planner = Planner(model, _settled(choice), read, search, container=container)
+        with advising(model, planner, limits):
+            built = probing.probe_within(model, planner, limits, goal, to.stem, verifies)
+    else:
+        stored = _stored(given, choice, goal, read, search)
+        choices = container, limits, to.stem, verifies, search.allow_unproven
+        built = probing.probe_stored(model, stored, "The plan", *choices)
+    write_together((path, data) for path, data in built.files(to).items() if path in wanted)
+    _warn(built.warnings)
+    return built
+
+
+def profile(
+    log: StrPath | Sequence[StrPath], plan: Plan | StrPath | None = None, **options: Any
+) -> Profile | Diagnosis:
+    """What a probe's log says. A fault on the board raises nothing: see `is_right`."""
+    from cascader.board.profiling import Profile
+    from cascader.commands.log_reading import profile_logs
+    from cascader.report.profile_page import profile_page
+
+    keywords, logs = Keywords(**options), _listed(log)
+    json, html = keywords.path("json"), keywords.path("html")
+    keywords.finish()
+    if html and plan is None:
+        raise InputError("The page shows a model's profile, and needs its plan.")
+    _check_outputs([json, html], DeviceChoice(), *logs, plan)
+    found = profile_logs(logs, None if plan is None else _as_plan(plan), "the plan")
+    _write_json(json, found)
+    write_together([(html, profile_page(found))] if html and isinstance(found, Profile) else [])
+    return found
+
+
+def calibrate(
+    log: StrPath | Sequence[StrPath],
+    device: StrPath | None = None,
+    output: StrPath | None = None,
+    *,
+    plan: Plan | StrPath | Sequence[Plan | StrPath] = (),
+    **options: Any,
+) -> Calibration:
+    """The fitted figures, their error, and as `device` the board that they make."""
+    from cascader.commands.log_reading import calibrate_logs, check_board_path
+
+    keywords, logs, plans = (
+        Keywords(device=device, output=output, **options),
+        _listed(log),
+        _listed(plan),
+    )
+    choice, path, json = (
+        keywords.options(DeviceChoice),
+        keywords.path("output"),
+        keywords.path("json"),
+    )
+    keywords.finish()
+    _check_outputs([path, json], choice, *logs, *plans)
+    check_board_path(path)
+    found, text = calibrate_logs(logs, choice, [*map(_as_plan, plans)])
+    write_together([(path, text)] if path else [])
+    _write_json(json, found)
+    _warn([*found.warnings, *(p.message for each in found.examinations for p in each.problems)])
+    return found
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if isinstance(given, str | PathLike | Plan) else list(given)
+
+
+def _as_plan(given: Plan | StrPath) -> Plan:
+    from cascader.program.plan_io import read_plan
+
+    return given if isinstance(given, Plan) else read_plan(given)
+
+
+def _stored(
+    given: Plan, choice: Device | DeviceChoice, goal: Goal, read: ReadOptions, search: SearchOptions
+) -> Plan:
+    """Options that would have made another plan are an error, not ignored."""
+    from cascader.commands.compiling import on_device
+
+    others = (replace(each, allow_unproven=False) for each in (read, search))
+    if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
+        raise InputError("A plan has settled the search and how the model is read.")
+    return given if choice == DeviceChoice() else on_device(given, _settled(choice), "The plan")
 
 
 def _settled(choice: Device | DeviceChoice) -> Device:

@@ -120,7 +120,7 @@ def command(
         with output.working(task), advising(model, planner, limits):
             compiled = compile_within(model, planner, limits, optimise, **choices)
     else:
-        given = _given_plan(plan_file, setup, optimise, search, read)
+        given = given_plan(plan_file, setup, optimise, search, read)
         with output.working(f"Opening {Path(plan_file).name}"):
             given, notes = made_safe(
                 model, given, plan_file, to.container, limits, is_allowed=search.allow_unproven
@@ -143,7 +143,7 @@ def command(
     output.show(*head, *_sections(plan, compiled, to), stderr="-" in files)
 
 
-def _given_plan(
+def given_plan(
     path: str,
     setup: flags.Setup,
     optimise: Goal,

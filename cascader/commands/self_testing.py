@@ -24,10 +24,13 @@ _TELLING_VALUES = 8  # different unsaturated values, beyond which an output is n
 _SEED_STRIDE = 0x0100_0193
 
 
-def make_self_test(front_end: FrontEnd) -> SelfTest:
-    """Where no reference runs, a model wholly on the NPU is held to the checker's arithmetic."""
+def make_self_test(front_end: FrontEnd, *, needs_answer: bool = True) -> SelfTest:
+    """Where no reference runs, a model wholly on the NPU is held to the checker's arithmetic.
+
+    Without `needs_answer`, a test that has inputs and no checksum will do.
+    """
     graph = front_end.graph
-    if not any(map(_is_exact, graph.output_tensors)):
+    if needs_answer and not any(map(_is_exact, graph.output_tensors)):
         raise InputError(
             "A self-test needs an output that every runtime computes to the last bit, and this "
             "model's are all made by float operators on the CPU."
@@ -52,7 +55,7 @@ def _most_telling(front_end: FrontEnd, *, is_independent: bool) -> SelfTest:
         )
         outputs = (_outputs if is_independent else _own_outputs)(front_end, stimuli)
         checked = [values for values, is_exact in zip(outputs, exact, strict=True) if is_exact]
-        merits = [_merit(values) for values in checked]
+        merits = [_merit(values) for values in checked] or [1]
         if best is None or min(merits) + fmean(merits) > best[0]:
             answers = tuple(
                 Answer(values.nbytes, zlib.crc32(values.tobytes()) if is_exact else None)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cascader.device import catalogue
 from cascader.device.description import Device, Npu, Ports, Runtime
-from cascader.device.system import Board, MemoryKind, MemoryMode, SystemConfig, Systems
+from cascader.device.system import Board, Fitting, MemoryKind, MemoryMode, SystemConfig, Systems
 from cascader.device.vela_ini import MODE, SYSTEM, VelaFiles
 from cascader.errors import InputError
 from cascader.files import StrPath
@@ -36,7 +36,7 @@ class EthosuDeviceConfig:
         board: StrPath | None = None,
     ) -> None:
         files = [config] if isinstance(config, str | os.PathLike) else list(config or ())
-        if name and not board and catalogue.is_toml(name) and "npus" in catalogue.read_toml(name):
+        if not board and _is_board_file(name):
             name, board = None, name
         if board and files:
             raise InputError(
@@ -104,6 +104,30 @@ def as_device(device: StrPath | Device | EthosuDeviceConfig) -> Device:
     if isinstance(device, Device):
         return device
     return (device if isinstance(device, EthosuDeviceConfig) else EthosuDeviceConfig(device)).device
+
+
+def as_board(choice: DeviceChoice) -> Board:
+    """The chosen device as a board of one NPU, which needs no other file."""
+    device, name, board_name = choice.device(), choice.name, choice.board
+    if _is_board_file(name) and not board_name:
+        name, board_name = None, name
+    board = catalogue.load_board(board_name) if board_name else None
+    offer = _Offer(choice.config, board)
+    systems = dict([offer.system_config(device.system_config)])
+    modes = dict([offer.memory_mode(device.memory_mode)])
+    npu = os.path.abspath(name) if name and catalogue.is_toml(name) else device.name
+    npus = {npu: Fitting(system_config=device.system_config, memory_mode=device.memory_mode)}
+    board = board or Board(name=device.system_config, npus=npus)
+    return replace(
+        board,
+        npus=npus,
+        system_configs=board.system_configs | systems,
+        memory_modes=board.memory_modes | modes,
+    )
+
+
+def _is_board_file(name: StrPath | None) -> bool:
+    return name is not None and catalogue.is_toml(name) and "npus" in catalogue.read_toml(name)
 
 
 class _Offer:
