@@ -12,7 +12,7 @@ from cascader.device.datapath import Datapath
 from cascader.device.description import Npu
 from cascader.device.families import FAMILIES, Family
 from cascader.operators.npu import Filter
-from cascader.program.steps import DmaStep, FeatureMap, NpuStep, Repeat
+from cascader.program.steps import DmaStep, FeatureMap, Indexing, NpuStep, Repeat
 
 Settings = dict[str, int]  # by command: a plain number if that is its one field, else packed
 Port = FeatureMap | int | None  # what is in memory, or the number of a chaining buffer
@@ -34,8 +34,13 @@ class Encoder(Protocol):
     def kernel_settings(self, npu: Npu, fields: tuple[Any, ...]) -> Settings: ...
     def streams(self, npu: Npu, weights: list[Stretch], scales: list[Stretch]) -> Settings: ...
     def transfer(
-        self, npu: Npu, source: Stretch, destination: Stretch, repeats: tuple[Repeat, ...]
-    ) -> Settings: ...
+        self,
+        npu: Npu,
+        spans: Sequence[Stretch],
+        repeats: tuple[Repeat, ...],
+        indexing: Indexing | None,
+    ) -> Settings:
+        """`spans` are the source, the destination and any indices."""
 
 
 class Backend(NamedTuple):

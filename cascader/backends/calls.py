@@ -65,7 +65,7 @@ def split_runs(program: Program, homes: Mapping[Tensor, Buffer]) -> list[NpuRun 
 def npu_reads(step: Step) -> Iterator[int]:
     """The buffers that the NPU reads in `step`."""
     if isinstance(step, DmaStep):
-        yield step.source.buffer
+        yield from (span.buffer for span in step.reads)
     elif isinstance(step, NpuStep):
         yield from (operand.buffer for operand in step.inputs)
         yield from (span.buffer for span in step.weights + step.scales)

@@ -133,7 +133,11 @@ class _RegisterTable:
         streams = {row: (s.weights, s.scales) for row, s in kernels.items() if s.scales}
         yield from self._group(streams, lambda key: encoder.streams(npu, *map(self._placed, key)))
         transfers = {
-            row: (*self._placed((s.source, s.destination)), s.repeats)
+            row: (
+                tuple(self._placed((s.source, s.destination, *s.reads[1:]))),
+                s.repeats,
+                s.indexing,
+            )
             for row, s in steps.items()
             if isinstance(s, DmaStep)
         }

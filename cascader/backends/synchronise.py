@@ -135,7 +135,7 @@ class _Queues:
             self.dmas, self.kernels, self.before = [], [], None
             return 0, None, None
         interval = self.space.interval
-        accesses = _Accesses((interval(step.source),), (interval(step.destination),))
+        accesses = _Accesses(tuple(map(interval, step.reads)), (interval(step.destination),))
         kernels = [self._accesses(k) if isinstance(k, NpuStep) else k for k in self.kernels]
         conflicts = [_conflict(accesses, kernel) for kernel in kernels]
         self.kernels[:] = kernels

@@ -222,6 +222,14 @@ class CompiledReplay(Machine):
         self.trace.record(result)
         return result, _FIRST_STEP + self.position
 
+    def deliver_rows(self, step: DmaStep, table: Extent, indices: Extent, rows: Extent) -> int:
+        self._require_written(indices, "indices")
+        self._require_written(rows, "rows")
+        for read in (table, indices):
+            self._was_read[self.arenas.tags[read.where]] = True
+        self.trace.record(self.arenas.data[rows.where])
+        return _FIRST_STEP + self.position
+
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
         if step.op == PAUSE:  # another model may run now, and use the fast memory
             self.arenas.poison(Extent(self.arenas.bases[Memory.SRAM], self._fast_memory_end))

@@ -10,6 +10,7 @@ from cascader.checker.arithmetic import compute
 from cascader.checker.scaling import Array
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, NpuTask
 from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Region, Tensor
@@ -80,6 +81,12 @@ def run_task(task: NpuTask, values: Values) -> None:
     region_of(values.flat(task.write.tensor), task.write, task.ofm_dtype)[...] = result
 
 
+def looked_up(part: LookupPart, values: Values) -> Array:
+    table, indices = (values[tensor] for tensor in part.inputs)
+    chosen = indices.reshape(part.batches, -1, 1).astype(np.uint32).clip(0, part.rows - 1)
+    return np.take_along_axis(table.reshape(part.batches, part.rows, -1), chosen, 1)
+
+
 def evaluate(
     graph: CascaderGraph,
     inputs: Mapping[Tensor, Array],
@@ -92,6 +99,8 @@ def evaluate(
     for part in graph.part_order:
         if isinstance(part, EthosuPart):
             run_task(part.task, values)
+        elif isinstance(part, LookupPart):
+            values[part.output_tensors[0]] = looked_up(part, values)
         elif isinstance(part, RowCopy):
             values[part.output_tensors[0]] = values[part.inputs[0]]
         elif not part.in_line:

@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cascader.checker.evaluation import Values, region_of, run_task, tensor_of
+from cascader.checker.evaluation import Values, looked_up, region_of, run_task, tensor_of
 from cascader.checker.findings import Difference, quoted
 from cascader.checker.referee import random_values
 from cascader.checker.scaling import Array
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, NpuTask, Part
 from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Tensor
@@ -72,6 +73,8 @@ class Expectations:
         for tensor in part.output_tensors:
             is_copy = isinstance(part, RowCopy)
             result = self.values[part.inputs[0]] if is_copy else self._reference.get(tensor)
+            if isinstance(part, LookupPart):
+                result = looked_up(part, self.values)
             if result is None:
                 result = random_values(tensor.shape, tensor.dtype, self._random)
             self.values[tensor] = result

@@ -227,10 +227,10 @@ def check_transfer(npu: Npu, step: DmaStep, buffers: tuple[Buffer, ...]) -> None
     source, destination = step.source, step.destination
     if source.length != destination.length or not source.length:
         raise Fault(f"copies {source.length:,} bytes to {destination.length:,}")
-    if step.indexed:
-        raise Fault("moves bytes by indices in a tensor, which Cascader can time but not replay")
-    if step.repeats and not npu.traits.has_extended_operators:
-        raise Fault("is a strided DMA, which only the U85 has")
+    if step.indexing and step.indexing.scatters:
+        raise Fault("scatters bytes by indices in a tensor, which Cascader can time but not replay")
+    if (step.repeats or step.indexing) and not npu.traits.has_extended_operators:
+        raise Fault("is a strided or indexed DMA, which only the U85 has")
     if source.buffer == TABLE_BUFFER:
         raise Fault("copies from the table memory")
     strict = [destination] if destination.buffer == TABLE_BUFFER else []

@@ -94,9 +94,10 @@ def _accesses(
         case CpuStep():
             return [*map(arenas.span, step.reads)], [*map(arenas.span, step.writes)]
         case DmaStep():
-            source = arenas.runs(step.source, [(r.times, r.source_stride) for r in step.repeats])
+            strides = [(r.times, r.source_stride) for r in step.repeats if not step.indexing]
+            reads = [arenas.runs(span, strides) for span in step.reads]
             repeats = [(r.times, r.destination_stride) for r in step.repeats]
-            return [source], [arenas.runs(step.destination, repeats)]
+            return reads, [arenas.runs(step.destination, repeats)]
     maps = [(step.ifm, step.operation.ifm_dtype), *other_inputs(step).values()]
     reads = [arenas.box(box, ELEMENT_BYTES[dtype]) for box, dtype in maps]
     writes = [arenas.box(step.ofm, ELEMENT_BYTES[step.ofm_dtype])] if step.stores else []
@@ -127,6 +128,7 @@ def _identity(model: CompiledModel, event: _Event) -> tuple[Hashable, str]:
         case DmaStep():
             is_constant = model.program.buffers[step.source.buffer].memory is Memory.FLASH
             holds = "weights, fetched ahead" if is_constant else "a copy by DMA"
+            holds = "result of gather" if step.indexing else holds
             return holds, holds
     window = step.operation.window
     name = step.operation.kind + f" {window.height}x{window.width}" * (window != POINT)

@@ -32,8 +32,10 @@ from cascader.program.steps import (
     CpuStep,
     DmaStep,
     FeatureMap,
+    Indexing,
     NpuStep,
     Program,
+    Repeat,
     Span,
 )
 
@@ -79,6 +81,12 @@ class Machine(ABC):
     @abstractmethod
     def deliver(self, step: NpuStep, result: Array) -> tuple[Array, Ints | int]:
         """Given what a step computed, the values and the tags to store."""
+
+    def deliver_rows(
+        self, step: DmaStep, table: Extent, indices: Extent, rows: Extent
+    ) -> Ints | int:
+        """Check what an indexed transfer reads, and give the tags to store. It chose `rows`."""
+        return self.arenas.tags[rows.where]
 
     @abstractmethod
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None: ...
@@ -140,6 +148,8 @@ class Machine(ABC):
         arenas = self.arenas
         legality.check_transfer(self.npu, step, self.program.buffers)
         legality.check_writable(arenas.memory_of(step.destination.buffer))
+        if step.indexing:
+            return self._run_lookup(step, step.indexing)
         source = arenas.runs(step.source, [(r.times, r.source_stride) for r in step.repeats])
         [destination] = self._writes(step)
         if (address := arenas.shared_address(source, destination)) is not None:
@@ -147,6 +157,29 @@ class Machine(ABC):
         self.pipeline.start(Flight(self.position, step, (source,), (destination,)))
         for array in (arenas.data, arenas.tags):
             array[destination.where] = array[source.where]
+        self._count(step.source.length, step.source.length, step.command_bytes, 0)
+        return None
+
+    def _run_lookup(self, step: DmaStep, indexing: Indexing) -> None:
+        arenas, (destination,) = self.arenas, self._writes(step)
+        reads = table, indices = arenas.span(indexing.table), arenas.span(indexing.indices)
+        for read in reads:
+            if (address := arenas.shared_address(read, destination)) is not None:
+                raise Fault(f"copies over its own source at {arenas.place(address)}")
+        self.pipeline.start(Flight(self.position, step, reads, (destination,)))
+        inner, outer = (*step.repeats, Repeat(1, 0, 0), Repeat(1, 0, 0))[:2]
+        if indexing.indices.length != outer.times * (4 * inner.times + indexing.skip_bytes):
+            raise Fault("has not one index for each row that it copies")
+        words = arenas.data[indices.where].reshape(outer.times, -1)[:, : 4 * inner.times]
+        # The model does not say what an index beyond the table gives, so any row will do.
+        chosen = words.copy().view("<u4").clip(0, indexing.rows - 1).astype(np.int64)
+        starts = chosen * indexing.row_bytes + np.arange(outer.times)[:, None] * outer.source_stride
+        offsets = (starts[..., None] + np.arange(step.source.length // chosen.size)).ravel()
+        if not 0 <= offsets.min() <= offsets.max() < indexing.table.length:
+            raise Fault("reads beyond its table")
+        rows = Extent(table.start, table.stop, table.start + offsets)
+        arenas.tags[destination.where] = self.deliver_rows(step, table, indices, rows)
+        arenas.data[destination.where] = arenas.data[rows.where]
         self._count(step.source.length, step.source.length, step.command_bytes, 0)
 
     def _run_operator(self, step: CpuStep) -> None:

@@ -21,6 +21,7 @@ from cascader.checker.windows import Axis, axes_of
 from cascader.device.memory import Layout, Memory
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, NpuTask, Part, is_resource
 from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Tensor
@@ -221,6 +222,23 @@ class PlanReplay(Machine):
         is_exact = outcome.stored is outcome.computed
         return result if is_exact else arranged(step.operation, outcome.stored[box]), tags
 
+    def deliver_rows(self, step: DmaStep, table: Extent, indices: Extent, rows: Extent) -> Ints:
+        part = None if step.part is None else self._graph.part_order[step.part]
+        if not isinstance(part, LookupPart):
+            raise Fault("is not one of the model's lookups")
+        sizes = [table.stop - table.start, step.destination.length]
+        if sizes != [part.inputs[0].size, part.output_tensors[0].size]:
+            raise Fault("does not have its table and its result whole")
+        if indices.stop - indices.start > part.inputs[1].size:
+            raise Fault("reads beyond its indices")
+        if step.indexing is None or step.indexing.rows != part.rows:
+            raise Fault(f"does not take indices of up to {part.rows - 1}")
+        for access, tensor in zip((table, indices), part.inputs, strict=True):
+            self._expect(access, self._tags.read_by(part, tensor)[: access.stop - access.start])
+        if self.arenas.data[rows.where].tobytes() != self._expected.cpu_results[part][0].tobytes():
+            raise Fault("copies other rows than its Part")
+        return self._tags.written_by(part, part.output_tensors[0])
+
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
         if step == CpuStep(PAUSE, (), (), step.cycles):
             return self._lend_fast_memory()
@@ -276,7 +294,7 @@ class PlanReplay(Machine):
 
 
 def _is_on_cpu(part: Part) -> bool:
-    return not part.in_line and not isinstance(part, EthosuPart)
+    return not part.in_line and not isinstance(part, EthosuPart | LookupPart)
 
 
 def _first_change(found: Operation, wanted: Operation) -> str:

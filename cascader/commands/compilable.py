@@ -3,6 +3,7 @@
 from cascader.containers.formats import CONTAINERS, Container
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, Part
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
@@ -59,7 +60,7 @@ def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> No
     for part in graph.part_order:
         if fault := _fault(part, has_cpu, exact_only):
             raise InputError(f"Part {part.name} ({part.op}) cannot be compiled: {fault}")
-    if not any(isinstance(part, EthosuPart) for part in graph.part_order):
+    if not any(isinstance(part, EthosuPart | LookupPart) for part in graph.part_order):
         reasons = (f"{p.name}: {p.reason}" for p in graph.part_order if isinstance(p, CpuPart))
         cause = next(reasons, "it has no operator")
         is_float = any("float" in tensor.dtype for tensor in graph.tensor_order)

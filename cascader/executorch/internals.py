@@ -99,6 +99,7 @@ def _wrap_backend(compile: Compile) -> None:
 def _origin(node: Any) -> str | None:
     """The module and the function that a node of the lowered graph comes from."""
     stack = [each for each in (node.meta.get("nn_module_stack") or {}).values() if each[0]]
-    function = (node.meta.get("torch_fn") or ("", ""))[-1].rpartition(".")[-1]
+    function = (node.meta.get("torch_fn") or ("", ""))[-1].partition(".")[-1]
+    function = function.partition(".")[0]  # of "OpOverload.index_select.default" too
     module = f"{stack[-1][0]} ({str(stack[-1][1]).rpartition('.')[-1]})" if stack else ""
     return " in ".join(filter(None, (function, module))) or None

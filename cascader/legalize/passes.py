@@ -21,6 +21,7 @@ from cascader.legalize.rewrites.axis_order import cancel_transposes
 from cascader.legalize.rewrites.banding import band_dense_layers
 from cascader.legalize.rewrites.floats import assume_int8, float_notes
 from cascader.legalize.rewrites.folding import fold_constants
+from cascader.legalize.rewrites.lookups import absorb_reshapes
 from cascader.legalize.rewrites.products import dense_for_pixels, take_adjoints
 from cascader.legalize.rewrites.rescales import fold_rescales
 from cascader.legalize.rewrites.skips import recompute_skips, skips_to_copy
@@ -44,6 +45,7 @@ LAYER_PASSES: tuple[tuple[Callable[[Draft], None], str | None], ...] = (
     (fold_rescales, None),  # without the transposes, more stand next to their operations
     (tabulate, "tables"),
     (take_adjoints, "cancelled-transposes"),
+    (absorb_reshapes, None),
     (Draft.place, None),
     (recompute_skips, "recomputed-skips"),
     (band_dense_layers, "banded-dense"),

@@ -5,12 +5,13 @@ from itertools import accumulate, pairwise
 
 from msgspec.structs import replace
 
+from cascader.graph.lookup import LookupPart
 from cascader.graph.maps import axes_of, on_axes
 from cascader.graph.part import Target
 from cascader.lowering.boxes import Box
 from cascader.operators.geometry import Shape
 from cascader.operators.reach import Reach
-from cascader.program.steps import CpuStep, FeatureMap, Piece, Span
+from cascader.program.steps import CpuStep, DmaStep, FeatureMap, Indexing, Piece, Repeat, Span
 from cascader.schedule.problem import Access, Stage, Storage
 
 
@@ -22,6 +23,25 @@ def whole_step(stage: Stage, number: int, buffer_ids: Mapping[Storage, int]) -> 
     )
     on_npu = part.target == Target.NPU
     return CpuStep(part.op, reads, writes, stage.cycles, part.macs, number, part.source, on_npu)
+
+
+def lookup_step(part: LookupPart, whole: CpuStep) -> DmaStep:
+    """The transfer that does what `whole` describes, in the forms that Vela gives it."""
+    (table, indices), (result,), row = whole.reads, whole.writes, part.row_bytes
+    repeats = [
+        Repeat(part.count, row, row),
+        Repeat(part.batches, part.rows * row, part.count * row),
+    ]
+    skip_bytes = part.inputs[1].element_bytes - 4  # the upper half of a 64-bit index
+    if skip_bytes:
+        repeats = [Repeat(1, row, 0), Repeat(part.count, 0, row)]
+    while repeats and repeats[-1].times == 1:
+        repeats.pop()
+    if not repeats:
+        indices, skip_bytes = indices._replace(length=4), 0
+    indexing = Indexing(indices, table, part.rows, row, skip_bytes)
+    source = table._replace(length=result.length)
+    return DmaStep(source, result, whole.part, repeats=tuple(repeats), indexing=indexing)
 
 
 def striped_steps(

@@ -465,6 +465,18 @@ class Gather(Structural):
 
 
 @dataclass(frozen=True)
+class Lookup(Operator):
+    """The rows of the first input that the second names at run time.
+
+    Each of `batches` has an equal share of the rows and of the indices. Only sizes matter, and
+    no shapes.
+    """
+
+    op_name = "gather_rows"
+    batches: int = 1
+
+
+@dataclass(frozen=True)
 class Scatter(Structural):
     """Slice i of the first input goes to `indices[i]`, which differ. The rest is stored as 0.
 

@@ -94,11 +94,21 @@ def _own_part_flaw(plan: Plan, entry: PartEntry, recipe: PartRecipe) -> str | No
     shapes = [plan.tensors[number].shape for number in (*entry.inputs, *entry.outputs)]
     if entry.op in ROW_OPS and (len(entry.inputs), shapes[1:]) != (1, shapes[:1]):
         return "does not copy one tensor to another like it"
+    if recipe.lookup_batches is not None and not _is_lookup(plan, entry, recipe.lookup_batches):
+        return "has not the table, the indices and the result of a lookup"
     if recipe.propagators is None:
         return None
     sizes = [[len(row) for row in each.transform] for each in recipe.propagators]
     wanted = [[len(shapes[-1]) + 1] * (len(shape) + 1) for shape in shapes[:-1]]
     return None if sizes == wanted else "has not one propagator for each input"
+
+
+def _is_lookup(plan: Plan, entry: PartEntry, batches: int) -> bool:
+    sizes = [math.prod(plan.tensors[number].shape) for number in (*entry.inputs, *entry.outputs)]
+    if (len(entry.inputs), len(entry.outputs)) != (2, 1) or min(batches, *sizes) < 1:
+        return False
+    table, indices, result = sizes
+    return not (indices % batches or result % indices or table % (batches * result // indices))
 
 
 def _task_flaw(

@@ -95,6 +95,7 @@ class PartRecipe(Record, frozen=True):
     source: int | None = None  # the model's number for an operator that is left to the CPU
     macs: int = 0
     propagators: tuple[PropagatorRecord, ...] | None = None  # of a user's Part that has stripes
+    lookup_batches: int | None = None  # if it looks rows up by computed indices
 
 
 class GraphRecord(Record, frozen=True):

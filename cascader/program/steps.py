@@ -179,6 +179,17 @@ class Repeat(NamedTuple):
     destination_stride: int
 
 
+class Indexing(Record, frozen=True):
+    """The indices of a transfer: 32 bits for each run, which choose the row that it reads."""
+
+    indices: Span
+    table: Span  # all that the runs may read
+    rows: int
+    row_bytes: int  # from one row to the next. It stands for the innermost source stride.
+    skip_bytes: int = 0  # between the indices of one outer repeat and those of the next
+    scatters: bool = False  # they choose the row that is written instead. Only Vela's do.
+
+
 class DmaStep(Record, frozen=True, tag="dma", tag_field="kind"):
     """With `repeats`, innermost first, each span has the start and the bytes of all its runs."""
 
@@ -189,7 +200,11 @@ class DmaStep(Record, frozen=True, tag="dma", tag_field="kind"):
     kernel_wait: int | None = None
     command_bytes: int = 0
     repeats: tuple[Repeat, ...] = ()
-    indexed: bool = False  # addresses depend on a tensor's values, so it can only be timed
+    indexing: Indexing | None = None
+
+    @property
+    def reads(self) -> tuple[Span, ...]:
+        return (self.indexing.table, self.indexing.indices) if self.indexing else (self.source,)
 
 
 class Piece(Record, frozen=True):

@@ -77,8 +77,10 @@ def _step_flaw(step: Step, parts: int, buffers: int, flawed: set[Operation]) -> 
         if not all(_is_sane_piece(piece.place, buffers) for piece in step.pieces):
             return "has a piece out of range, or names a buffer that is not listed"
     elif isinstance(step, DmaStep):
-        spans = (step.source, step.destination)
+        spans = (step.source, step.destination, *step.reads)
         counts = [step.dma_wait, step.kernel_wait, step.command_bytes]
+        if indexing := step.indexing:
+            counts += [indexing.rows - 1, indexing.row_bytes, indexing.skip_bytes]
     else:
         spans = (*step.weights, *step.scales)
         counts = [step.dma_wait, step.kernel_wait, step.command_bytes, step.block_dependency]

@@ -9,6 +9,7 @@ import numpy as np
 
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, InlinePart, Part, Target
 from cascader.graph.rows import RowCopy
 from cascader.graph.stripes import Propagator
@@ -113,6 +114,8 @@ class _Restorer:
         if recipe.task:
             task = self._task(recipe.task)
             part = EthosuPart(task, device=self._plan.device, inexact=recipe.inexact)
+        elif recipe.lookup_batches:
+            part = LookupPart(recipe.lookup_batches, self._plan.device)
         elif entry.target == "inline":
             part = InlinePart()
         else:

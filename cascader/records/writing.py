@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, Part
 from cascader.graph.rows import RowCopy
 from cascader.graph.task import NpuTask
@@ -64,6 +65,8 @@ class _GraphWriter:
     def part(self, part: Part, valued: Part) -> PartRecipe:
         if isinstance(part, EthosuPart) and isinstance(valued, EthosuPart):
             return PartRecipe(self._task(part.task, valued.task), part.inexact)
+        if isinstance(part, LookupPart):
+            return PartRecipe(lookup_batches=part.batches)
         propagators = None
         if part.may_be_striped and not (part.in_line or isinstance(part, RowCopy)):
             propagators = tuple(

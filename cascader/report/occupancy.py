@@ -97,7 +97,7 @@ def _accesses(step: Step) -> Iterator[tuple[int, bool]]:
             yield step.weights[0].buffer, True
         yield step.ofm.buffer, False
     elif isinstance(step, DmaStep):
-        yield step.source.buffer, True
+        yield from ((span.buffer, True) for span in step.reads)
         yield step.destination.buffer, False
     else:
         yield from ((span.buffer, True) for span in step.reads)

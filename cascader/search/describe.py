@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cascader.backends.pauses import call_lengths
 from cascader.device.memory import Memory
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, Part, Target
 from cascader.integers import Ints
 from cascader.lowering.floorplan import Slot
@@ -117,7 +118,7 @@ class Describer:
     def _weight_buffers(self, part: int, copies: int) -> list[int]:
         """Those that a Part needs at one time."""
         steps = (self.program.steps[position] for position in self._steps[part])
-        loads = (step.destination.buffer for step in steps if isinstance(step, DmaStep))
+        loads = (s.destination.buffer for s in steps if isinstance(s, DmaStep) and not s.indexing)
         return [buffer for buffer in loads if buffer != TABLE_BUFFER][:copies]
 
     def _covered_bytes(self, numbers: list[int]) -> int:
@@ -131,7 +132,7 @@ class Describer:
     def _working_entry(self, slot: Slot, index: int) -> PartEntry:
         stage = self.problem.stages[index]
         entry = self._entry(stage.part)
-        if stage.task is None:
+        if stage.task is None and not isinstance(stage.part, LookupPart):
             steps = (self.program.steps[position] for position in self._steps[entry.id])
             cycles = sum(step.cycles for step in steps if isinstance(step, CpuStep))
             reason = stage.part.reason if entry.target == "cpu" else None
@@ -178,6 +179,8 @@ class Describer:
 
     def _read_bytes(self, part: Part) -> tuple[int, ...]:
         """Per input. Scales and biases are stored with the weights, and counted with them."""
+        if isinstance(part, LookupPart):
+            return part.output_tensors[0].size, 0  # the timeline leaves the indices out
         if not isinstance(part, EthosuPart):
             steps = (self.program.steps[n] for n in self._steps[self.graph.get_part_id(part)])
             reads = (step.bytes_moved[0] for step in steps if isinstance(step, CpuStep))

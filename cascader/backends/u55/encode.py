@@ -3,6 +3,7 @@
 Where the hardware offers a choice, the values are those that Vela's default core writes.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -32,7 +33,7 @@ from cascader.operators.npu import (
     Scale,
     Traversal,
 )
-from cascader.program.steps import TABLE_BYTES, NpuStep, Repeat
+from cascader.program.steps import TABLE_BYTES, Indexing, NpuStep, Repeat
 
 _TILES = "REGION BASE0 BASE1 BASE2 BASE3 HEIGHT0 HEIGHT1 WIDTH0"
 _REST = "STRIDE_C STRIDE_Y STRIDE_X ZERO_POINT PRECISION"
@@ -76,10 +77,11 @@ def opening(npu: Npu) -> bytes:
 
 
 def transfer(
-    npu: Npu, source: Stretch, destination: Stretch, repeats: tuple[Repeat, ...]
+    npu: Npu, spans: Sequence[Stretch], repeats: tuple[Repeat, ...], indexing: Indexing | None
 ) -> Settings:
-    if repeats:
-        raise OverflowError("the NPU cannot take a strided transfer")
+    if repeats or indexing:
+        raise OverflowError("the NPU cannot take a strided or indexed transfer")
+    source, destination = spans
     region, address, _ = destination
     if region == INTERNAL:
         assert isinstance(npu.storage, SharedBanks)

@@ -39,6 +39,7 @@ from cascader.program.steps import (
     Accumulators,
     DmaStep,
     FeatureMap,
+    Indexing,
     Link,
     NpuStep,
     Repeat,
@@ -94,8 +95,19 @@ class _U85Registers(Registers):
             else self._span(mode["region"], address, length)
             for mode, address in ends
         )
-        indexed = any(mode["indexed"] for mode, _ in ends)
-        return DmaStep(source, destination, repeats=repeats, indexed=indexed)
+        gathers, scatters = (mode["indexed"] for mode, _ in ends)
+        indexing = self._indexing(source, repeats, scatters) if gathers or scatters else None
+        return DmaStep(source, destination, repeats=repeats, indexing=indexing)
+
+    def _indexing(self, source: Span, repeats: tuple[Repeat, ...], scatters: bool) -> Indexing:
+        inner, outer = (*repeats, Repeat(1, 0, 0), Repeat(1, 0, 0))[:2]
+        skip = self["DMA0_IDX_SKIP1"] if len(repeats) > 1 else 0
+        size = outer.times * (4 * inner.times + skip)
+        indices = self._span(self["DMA0_IDX_REGION"], self["DMA0_IDX"], size)
+        rows, pitch = self["DMA0_IDX_MAX"] + 1, self[f"DMA0_{'DST' if scatters else 'SRC'}_STRIDE0"]
+        reach = (outer.times - 1) * outer.source_stride + (rows - 1) * pitch + self["DMA0_LEN"]
+        table = source if scatters else source._replace(length=reach)
+        return Indexing(indices, table, rows, pitch, skip, bool(scatters))
 
     def _kernel(self, kind: Kind, sampling: Sampling | None) -> NpuStep | None:
         computed, precision = self._shape("OFM"), self["OFM_PRECISION"]

@@ -3,6 +3,7 @@
 Operand A is always in the IFM's registers, so reversed operands change places.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ from cascader.operators.npu import (
     Resampling,
     Traversal,
 )
-from cascader.program.steps import TABLE_SLOT_BYTES, Accumulators, NpuStep, Repeat
+from cascader.program.steps import TABLE_SLOT_BYTES, Accumulators, Indexing, NpuStep, Repeat
 
 _TILES = "PRECISION REGION BASE0 BASE1 BASE2 BASE3 HEIGHT0 HEIGHT1 WIDTH0"
 _REST = "STRIDE_Y STRIDE_X STRIDE_C ZERO_POINT"
@@ -47,6 +48,7 @@ ORDER = [
         ("", "OFM_BLK_HEIGHT OFM_BLK_WIDTH OFM_BLK_DEPTH ACC_FORMAT"),
         ("DMA0_", "SRC_REGION SRC DST_REGION DST LEN"),
         ("DMA0_", "SIZE0 SRC_STRIDE0 DST_STRIDE0 SIZE1 SRC_STRIDE1 DST_STRIDE1"),
+        ("DMA0_", "IDX_REGION IDX_MAX IDX IDX_SKIP1"),
         ("OP_", "DMA_WAIT KERNEL_WAIT CONV DEPTHWISE POOL ELEMENTWISE RESIZE DMA_START"),
     )
     for name in names.split()
@@ -69,9 +71,9 @@ def opening(npu: Npu) -> bytes:
 
 
 def transfer(
-    npu: Npu, source: Stretch, destination: Stretch, repeats: tuple[Repeat, ...]
+    npu: Npu, spans: Sequence[Stretch], repeats: tuple[Repeat, ...], indexing: Indexing | None
 ) -> Settings:
-    (region, address, length), (target, target_address, _) = source, destination
+    (region, address, length), (target, target_address, _) = spans[:2]
     settings = {"DMA0_SRC_REGION": region | COMMANDS["DMA0_SRC_REGION"].pack(repeats=len(repeats))}
     settings |= {"DMA0_SRC": address, "DMA0_DST_REGION": target, "DMA0_DST": target_address}
     settings["DMA0_SIZE0"] = 1
@@ -79,7 +81,16 @@ def transfer(
         names = (f"DMA0_{name}{axis}" for name in ("SIZE", "SRC_STRIDE", "DST_STRIDE"))
         settings |= zip(names, repeat, strict=True)
         length //= repeat.times
-    return settings | {"DMA0_LEN": length, "OP_DMA_START": 0}
+    settings |= {"DMA0_LEN": length, "OP_DMA_START": 0}
+    return _gathering(settings, spans[2], indexing) if indexing else settings
+
+
+def _gathering(settings: Settings, indices: Stretch, indexing: Indexing) -> Settings:
+    mode = settings["DMA0_SRC_REGION"] | COMMANDS["DMA0_SRC_REGION"].pack(indexed=True)
+    own = {"SRC_REGION": mode, "SRC_STRIDE0": indexing.row_bytes}
+    own |= {"IDX_REGION": indices[0], "IDX_MAX": indexing.rows - 1, "IDX": indices[1]}
+    own |= {"IDX_SKIP1": indexing.skip_bytes} if "DMA0_SIZE1" in settings else {}
+    return settings | {f"DMA0_{name}": value for name, value in own.items()}
 
 
 def streams(npu: Npu, weights: list[Stretch], scales: list[Stretch]) -> Settings:

@@ -232,9 +232,11 @@ def _gather(node: Node) -> Reading:
         0 <= batch_axes <= axis and index_shape[:batch_axes] == ifm.shape[:batch_axes],
         f"its input and its indices do not share {batch_axes} batch axes before axis {axis}",
     )
+    shape = (*ifm.shape[:axis], *index_shape[batch_axes:], *ifm.shape[axis + 1 :])
+    if node.input(1).values is None and math.prod(ifm.shape[batch_axes:axis]) == 1:
+        return Reading(layers.Lookup(math.prod(ifm.shape[:axis])), (ifm, node.input(1)), (shape,))
     indices = node.parameter(1, "index")
     require(all(0 <= index < ifm.shape[axis] for index in indices), "an index is out of range")
-    shape = (*ifm.shape[:axis], *index_shape[batch_axes:], *ifm.shape[axis + 1 :])
     return Reading(layers.Gather(axis, indices, batch_axes), (ifm, node.input(1)), (shape,))
 
 

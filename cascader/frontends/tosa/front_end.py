@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from cascader.errors import InputError
 from cascader.frontends.front_end import FrontEnd, Port, Reference, Tensors
 from cascader.frontends.tosa import reference
+from cascader.frontends.tosa.domains import input_bounds
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import TosaModel, read_tosa_model
 from cascader.graph.cascader_graph import CascaderGraph
@@ -29,8 +30,13 @@ class TosaFrontEnd(FrontEnd):
 
     def reference(self) -> Reference:
         network = self.network()
+        bounds = input_bounds(network)
         inputs, outputs = (
-            [Port(t.source, t.dtype, t.name, t.shape) for t in side if t.source is not None]
+            [
+                Port(t.source, t.dtype, t.name, t.shape, bounds.get(t))
+                for t in side
+                if t.source is not None
+            ]
             for side in (network.inputs, network.outputs)
         )
         # No plan holds the wide sums that a rescale ends at once.

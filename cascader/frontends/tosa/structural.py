@@ -2,7 +2,7 @@
 
 import math
 
-from cascader.frontends.tflite.node import OpaqueError, require
+from cascader.frontends.tflite.node import require
 from cascader.frontends.tosa.node import Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
 from cascader.operators import layers
@@ -73,9 +73,11 @@ def _concat(node: TosaNode) -> Meaning:
 
 def _gather(node: TosaNode) -> Meaning:
     source, indices = node.input(0, rank=3), node.input(1, "int32", rank=2)
-    if indices.values is None:
-        raise OpaqueError("its indices must be constant; look them up before the NPU's part")
     batch, rows, depth = source.shape
+    if indices.values is None:
+        require(indices.shape[0] == batch, "its indices have another batch")
+        shape = (*indices.shape, depth)
+        return Meaning(layers.Lookup(batch), (source, indices), shape, source.dtype)
     inside = indices.values.min() >= 0 and indices.values.max() < rows
     require(inside and indices.shape[0] == batch, "an index is out of range")
     operator = layers.Gather(1, tuple(map(int, indices.values.flat)), batch_axes=1)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from cascader.backends.u85.operations import native
 from cascader.device.description import Device
 from cascader.graph.layer import Layer
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, NpuTask, Part
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building import arranging, constraints
@@ -229,6 +230,12 @@ class Builder:
             clamp=clamp,
         )
         self.pointwise(operation, [source], destination)
+
+    def look_up(self, batches: int, table: Tensor, indices: Tensor) -> None:
+        """The whole layer is rows of `table`, chosen at run time."""
+        self._add(
+            LookupPart(batches, self.device, **self._labels()), [table, indices], [self.output]
+        )
 
     def cpu(self, reason: str, cycles: int, macs: int) -> None:
         """Leave the whole layer to the CPU."""

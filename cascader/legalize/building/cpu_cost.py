@@ -15,7 +15,7 @@ MOVE_CYCLES_PER_BYTE = 0.5
 ELEMENT_CYCLES = 10  # per element of the largest tensor, or per tap of a pool
 SOFTMAX_ELEMENT_CYCLES = 60
 
-_MOVES = (layers.Reshape, layers.Slice, layers.Concatenate, layers.Pad)
+_MOVES = (layers.Reshape, layers.Slice, layers.Concatenate, layers.Pad, layers.Lookup)
 
 
 def cycles(layer: Layer) -> int:

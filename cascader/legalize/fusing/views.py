@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cascader.graph.layer import Layer
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, InlinePart, NpuTask, Part
 from cascader.graph.tensor import Region, Tensor, View
 from cascader.legalize.building.admission import Admission
@@ -87,7 +88,7 @@ class _Sharing:
         self._views: dict[Tensor, list[Tensor]] = defaultdict(list)
         self._users: dict[Tensor, dict[EthosuPart, None]] = defaultdict(dict)
         for part in parts:
-            if isinstance(part, CpuPart):
+            if isinstance(part, CpuPart | LookupPart):
                 self._pinned.update(part.inputs, part.output_tensors)
             elif isinstance(part, EthosuPart):
                 for region in (*part.task.reads, part.task.write):

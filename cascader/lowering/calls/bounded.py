@@ -230,7 +230,8 @@ def _transfer_shares(
 ) -> Iterator[tuple[int, DmaStep]]:
     """What arrives during each call. One that cannot be cut goes to the call in which it ends."""
     last, size, done = int(np.searchsorted(ends, end)), step.source.length, 0
-    first = last if step.repeats or loads_a_table(step) else int(np.searchsorted(ends, start))
+    is_whole = step.repeats or step.indexing or loads_a_table(step)
+    first = last if is_whole else int(np.searchsorted(ends, start))
     for number in range(first, last + 1):
         arrived = size if number == last else int(size * (ends[number] - start) / (end - start))
         arrived = min(round_up(arrived, ALIGNMENT), size)

@@ -23,7 +23,7 @@ Hulls = dict[int, tuple[int, int]]  # by buffer, the first byte touched and the 
 def fast_accesses(step: Step, buffers: Sequence[Buffer]) -> tuple[list[Span], list[Span]]:
     """What a step reads in the fast memory, and what it writes there."""
     if isinstance(step, DmaStep):
-        sides = [step.source], [step.destination]
+        sides = [*step.reads], [step.destination]
     elif isinstance(step, NpuStep):
         reads, writes = (
             [Span(m.buffer, start, stop - start) for m in maps for start, stop, _ in whole(m)]
@@ -41,7 +41,7 @@ def fast_accesses(step: Step, buffers: Sequence[Buffer]) -> tuple[list[Span], li
 
 def fetches(steps: Sequence[Step], buffers: Sequence[Buffer]) -> dict[int, DmaStep]:
     """The transfer that fills each copy of a constant in the fast memory."""
-    transfers = (step for step in steps if isinstance(step, DmaStep))
+    transfers = (step for step in steps if isinstance(step, DmaStep) and not step.indexing)
     from_flash = (step for step in transfers if buffers[step.source.buffer].memory is Memory.FLASH)
     return {step.destination.buffer: step for step in from_flash if fast_accesses(step, buffers)[1]}
 
