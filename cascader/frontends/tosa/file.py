@@ -15,6 +15,7 @@ from cascader.frontends.tosa import elementwise, schema, structural, windows
 from cascader.frontends.tosa.model import TosaModel, TosaOperator
 from cascader.frontends.tosa.node import TosaNode
 from cascader.frontends.tosa.operands import simplify_operands
+from cascader.frontends.tosa.wrapping import with_wrapping_products
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.evaluation import can_evaluate, evaluate
@@ -44,7 +45,9 @@ def network_of(model: TosaModel, name: str) -> Network:
         raise InputError(
             f"{name} is corrupt: in {reader.place}, {error}. Export it again."
         ) from None
-    return replace(network, layers=tuple(simplify_operands(network.layers)))
+    return replace(
+        network, layers=tuple(simplify_operands([*with_wrapping_products(network.layers)]))
+    )
 
 
 class _TosaReader:
