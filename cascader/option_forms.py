@@ -49,6 +49,13 @@ def not_negative(value: Any) -> float:
     return float(value)
 
 
+def _percent(value: Any) -> float:
+    try:
+        return not_negative(str(value).strip().removesuffix("%"))
+    except ValueError:
+        raise ValueError(f"{value!r} is not a percentage such as 2% or 0.5.") from None
+
+
 def _size_bytes(value: Any) -> int:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return int(min(value, sys.maxsize)) if not_negative(value) else 0
@@ -77,6 +84,7 @@ def _known(kind: str, value: Any, names: Iterable[str]) -> str:
 SWITCH = Form("", _switch)
 SIZE = Form("SIZE", _size_bytes)
 TIME = Form("TIME", quantities.seconds, lambda seconds: [f"{seconds * 1e3:.12g}ms"])
+PERCENT = Form("PERCENT", _percent)
 SECONDS = Form("SECONDS", not_negative)
 SHAPES = Form("[NAME=]1,96,96,3", _shapes, lambda shapes: map(_shape, shapes), repeats=True)
 PATHS = Form("FILE", _texts, list, repeats=True, is_path=True)

@@ -76,6 +76,17 @@ class ApplicationPlan(_Document[Plan], frozen=True):
     def device(self) -> Device:
         return next(iter(self.models.values())).plan.device
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The device's, and then each model's own."""
+        own = (
+            f"{name}: {warning}"
+            for name, each in self.models.items()
+            for warning in each.plan.warnings
+            if warning not in self.device.notes
+        )
+        return (*self.device.notes, *own)
+
 
 def encode_application(plan: ApplicationPlan) -> bytes:
     """A line for each key, so that plans diff well."""

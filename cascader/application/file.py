@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Struct
 
 from cascader import option_forms as forms
-from cascader.device.catalogue import is_toml, read_toml
+from cascader.device.catalogue import is_toml, load_board, load_npu, read_toml
 from cascader.device.config import DeviceChoice
 from cascader.errors import InputError
 from cascader.files import StrPath
@@ -102,7 +102,7 @@ def read_application(path: StrPath, overrides: Settings | None = None) -> Applic
     ]
     return Application(
         str(path),
-        _merged(DeviceChoice, common, given),
+        _device_choice(common, given),
         _merged(Limits, common, given, only=lambda field: field in _OF_THE_WHOLE),
         _merged(Objective, common, given).optimise,
         delivery,
@@ -131,6 +131,16 @@ def _member(table: "_Table", name: str, common: Iterable[Settings], given: Setti
         _merged(SearchOptions, *layers),
         _merged(Limits, *layers, only=lambda field: field not in _OF_THE_WHOLE),
     )
+
+
+def _device_choice(written: Settings, given: Settings) -> DeviceChoice:
+    """A flag for another board or NPU sets aside what the file says of the other, if they clash."""
+    choice, flags = _merged(DeviceChoice, written, given), given.get(DeviceChoice, {})
+    if not (choice.board and choice.name) or ("board" in flags) == ("name" in flags):
+        return choice
+    if load_npu(choice.name).name in load_board(choice.board).npus:
+        return choice
+    return choice._replace(name=None) if "board" in flags else choice._replace(board=None)
 
 
 def _merged(

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cascader.cli import flags, output
+from cascader.cli import applications, flags, output
 from cascader.cli import verify as replay
+from cascader.device.catalogue import is_toml
 from cascader.files import check_reports
 from cascader.limits import Limits
+from cascader.option_forms import PERCENT
 from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ Examples:
   cascader plan model.tflite --device ethos-u55-256 --sram 256KiB
   cascader plan model.tflite --board himax-we2 --optimise size --html plan.html
   cascader plan model.te --explain 3
+  cascader plan application.toml --html plan.html
   cascader plan model.tflite --max-latency 33ms --baseline old.json --json new.json
 """,
 )
@@ -49,6 +52,12 @@ Examples:
 @click.option("--trace", type=flags.FILE, metavar="FILE", help="Write the timeline for Perfetto.")
 @click.option("--explain", metavar="PART", help="Show the alternatives for a Part, by id or name.")
 @click.option("--baseline", type=flags.FILE, metavar="OLD.json", help="Show what has changed.")
+@click.option(
+    "most_percent",
+    "--max-regression",
+    **flags.typed(PERCENT),
+    help="Exit status 3 if SRAM, flash or cycles grew by more since --baseline.",
+)
 @click.option("--verify", is_flag=True, help="Replay the plan against the model.")
 @click.option("-v", "--verbose", is_flag=True, help="List everything, and search for more advice.")
 def command(
@@ -61,17 +70,27 @@ def command(
     container: str | None,
     explain: str | None,
     baseline: str | None,
+    most_percent: float | None,
     verify: bool,
     verbose: bool,
     **destinations: str | None,
 ) -> None:
-    """Find the SRAM/cycles curve of MODEL (.tflite, .tosa or .te), and explain one plan on it."""
+    """Find the SRAM/cycles curve of MODEL (.tflite, .tosa or .te), and explain one plan on it.
+
+    A .toml file is an application: several models in one SRAM, with rates and deadlines.
+    """
     files = {form: path for form, path in destinations.items() if path is not None}
     _check_destinations(list(files.values()), [model, read.constants, *setup.files])
+    if most_percent is not None and baseline is None:
+        raise click.UsageError("--max-regression needs a --baseline to compare with.")
+    if is_toml(model):
+        applications.plan(model, container, files, baseline, most_percent, verify)
+        return
     device = setup.device()
 
     from cascader.commands.choosing import choose_within
     from cascader.commands.planning import Planner
+    from cascader.commands.regressions import check_regressions
     from cascader.program.plan_io import read_plan
     from cascader.report import baseline as changes
     from cascader.report import explanation
@@ -94,6 +113,8 @@ def command(
         sections.append(explanation.explain(planner, plan, part, verbose=verbose))
     if old:
         sections.append(changes.render_changes(old, plan, columns, verbose=verbose))
+        if most_percent is not None:
+            check_regressions(old, plan, most_percent)
     verification = None
     if verify:
         verification = replay.run(model, plan)

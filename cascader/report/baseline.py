@@ -19,7 +19,7 @@ _NOT_FLAGS = ("rewrites", "leanness")
 def render_changes(old: Plan, new: Plan, columns: int, *, verbose: bool = False) -> Group:
     before, after = _figures(old), _figures(new)
     rows = [
-        (name, f"{before[name]:,}", f"{after[name]:,}", _change(before[name], after[name]))
+        (name, f"{before[name]:,}", f"{after[name]:,}", change(before[name], after[name]))
         for name in before
         if before[name] or after[name]
     ]
@@ -46,7 +46,7 @@ def _figures(plan: Plan) -> dict[str, int]:
     }
 
 
-def _change(before: int, after: int) -> Text:
+def change(before: int, after: int) -> Text:
     if before == after:
         return Text("none", "dim")
     relative = f" ({'+' * (after > before)}{share(after - before, before)})" if before else ""

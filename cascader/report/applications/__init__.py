@@ -1,0 +1,1 @@
+"""An application's plan, for the terminal and as a page."""
