@@ -5,7 +5,7 @@ happen to agree. An address here is an index into both arrays.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from cascader.program.steps import TABLE_BUFFER, TABLE_BYTES, Buffer, FeatureMap
 POISON = 0  # the tag of a byte that holds nothing
 POISON_BYTE = 0xA5
 MAX_MEMORY_BYTES = 1 << 28
+MAX_MAP_ELEMENTS, MAX_MAP_PIXELS = 1 << 25, 1 << 23  # a map at these takes about 2 GB to replay
 _CACHED_BOX_BYTES = 1 << 15
 
 
@@ -69,6 +70,17 @@ def tiles_of(fm: FeatureMap) -> Iterator[tuple[int, int, int, int, int]]:
                 yield 0, min(split, height), left, right, tiles.offsets[index]
             if split < height:
                 yield max(split, 0), height, left, right, tiles.offsets[index + 2]
+
+
+def check_replayable(shapes: Iterable[Sequence[int]]) -> None:
+    """Refuse at once what would run out of memory later."""
+    for shape in shapes:
+        if math.prod(shape) > MAX_MAP_ELEMENTS or math.prod(shape[:-1]) > MAX_MAP_PIXELS:
+            raise InputError(
+                f"A tensor of {'x'.join(map(str, shape))} is too large to verify: the limit is "
+                f"{MAX_MAP_ELEMENTS:,} elements, in at most {MAX_MAP_PIXELS:,} pixels. Verify the "
+                "model on a smaller input, and compile this one with --no-verify."
+            )
 
 
 class Arenas:

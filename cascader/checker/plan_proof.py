@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cascader.checker.arenas import check_replayable
 from cascader.checker.expectations import Expectations
 from cascader.checker.findings import HARDWARE_RULES, NOT_ON_A_BOARD, Verification, quoted
 from cascader.checker.machine import Progress
@@ -61,6 +62,7 @@ def prove_plan(
     subject: FrontEnd, plan: Plan, progress: Progress | None, *, allow_unproven: bool = False
 ) -> Verification:
     """`subject` holds the plan's graphs."""
+    check_replayable(tensor.shape for tensor in plan.tensors if not tensor.is_constant)
     planned, graph, random = subject.graph, subject.valued, np.random.default_rng(SEED)
     inputs, reference, name, refusal = trial_of(subject, random)
     expected = Expectations(graph, inputs, reference, random)

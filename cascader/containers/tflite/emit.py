@@ -15,7 +15,7 @@ from cascader.containers.tflite.assembly import Assembly
 from cascader.containers.tflite.listing import Listed, Listing, RegionTensor
 from cascader.containers.tflite.outline import FileOperator, Twin
 from cascader.files import StrPath, read_bytes
-from cascader.frontends.tflite.editing import EditableModel
+from cascader.frontends.tflite.editing import EditableModel, pack
 from cascader.frontends.tflite.file import folded_constants, read_resized
 from cascader.frontends.tflite.model import MAX_FILE_BYTES, decode_model
 from cascader.graph.cascader_graph import CascaderGraph
@@ -37,6 +37,7 @@ class _FileWriter:
         original = EditableModel(data, schema, model) if self.has_original else None
         if original and (resized := read_resized(model, options)):
             original.resize(resized)  # the CPU's operators must take the new sizes too
+            data = pack(original.model)
         self.assembly = Assembly(original)
         self.folded_constants = cache(partial(folded_constants, model, options))  # seldom needed
         self.listing = Listing(graph, plan, decode_model(data).subgraphs[0] if original else None)
