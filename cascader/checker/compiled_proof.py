@@ -272,7 +272,9 @@ class _Proof:
         yield HARDWARE_RULES
 
     def not_checked(self) -> Iterator[str]:
-        if self._on_cpu and self.referee.reference.name == LiteRt.name and not self.refusal:
+        if self._on_cpu and self._compiled.calls_functions:
+            yield f"Functions on the CPU ({self._on_cpu:,}) took their results from the reference."
+        elif self._on_cpu and self.referee.reference.name == LiteRt.name and not self.refusal:
             yield f"CPU operators ({self._on_cpu:,}) were run by LiteRT, not by TFLite Micro."
         if self._original.graph and (others := self._channels.others):
             yield f"Channels that the compiler rewrote ({others:,}) are judged by results alone."
@@ -292,6 +294,7 @@ def _twins(original: Reference, compiled: CompiledModel) -> dict[int, int]:
     uses = Counter([t.name for t in tensors] + [t.name for t in compiled.tensors])
     sources = {tensor.name: index for index, tensor in enumerate(tensors) if uses[tensor.name] == 2}
     twins = {i: sources[t.name] for i, t in enumerate(compiled.tensors) if t.name in sources}
+    twins |= {i: t.source for i, t in enumerate(compiled.tensors) if t.source is not None}
     for ports, indices in sides:
         twins |= {index: port.source for index, port in zip(indices, ports, strict=True)}
     return twins

@@ -16,7 +16,7 @@ class CpuOperators:
 
     A runtime runs all the CPU's operators at once. It is told to expect the reference's values of
     the NPU, and so runs again only after the NPU has given it something else. Without a reference
-    it gives no results.
+    it gives no results. Functions in generated C are taken to give the reference's.
     """
 
     def __init__(self, compiled: CompiledModel, is_stateful: bool) -> None:
@@ -28,6 +28,9 @@ class CpuOperators:
     def expect(self, reference: Reference, twins: Tensors) -> None:
         """Begin an inference, given the values that `reference` has for the model's tensors."""
         compiled = self._compiled
+        if compiled.calls_functions:
+            self._values = twins
+            return
         streams = [index for index, operator in enumerate(compiled.operators) if operator.on_npu]
         runtime = next((kind for kind in RUNTIMES if kind.name == reference.name), None)
         if runtime and not self._child:
@@ -50,7 +53,9 @@ class CpuOperators:
 
     def preview(self, given: Tensors) -> Tensors:
         """The operators' results, given the inputs and what the NPU has written so far."""
-        if not all(np.array_equal(given[i], self._assumed.get(i, ())) for i in given):
+        if self._child and not all(
+            np.array_equal(given[i], self._assumed.get(i, ())) for i in given
+        ):
             self._assumed = {**self._assumed, **given}
             self._values = self._call(self._assumed, keep=False)
         return self._values

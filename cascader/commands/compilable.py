@@ -1,5 +1,6 @@
 """Refuses what cannot be compiled, and says why."""
 
+from cascader.containers.c.functions import obstacle_to_calling
 from cascader.containers.formats import CONTAINERS, Container
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
@@ -17,7 +18,9 @@ def check_plan(plan: Plan, graph: CascaderGraph, container: str, *, has_cpu: boo
     check_compilable(plan.model.options)
     _check_whole(graph, plan)
     _check_exact(graph, has_cpu=has_cpu, exact_only=plan.model.options.exact_only)
-    if not CONTAINERS[container].has_cpu_kernels:
+    if container == "c":
+        _check_callable(graph)
+    elif not CONTAINERS[container].has_cpu_kernels:
         _check_all_on_npu(graph, CONTAINERS[container])
 
 
@@ -70,6 +73,15 @@ def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> No
         )
 
 
+def _check_callable(graph: CascaderGraph) -> None:
+    for part in graph.part_order:
+        if isinstance(part, CpuPart) and (obstacle := obstacle_to_calling(part)):
+            raise InputError(
+                f"{part.op.upper()} ({part.layer}) cannot be a function in generated C: {obstacle}."
+                " Compile a .tflite, or change the model."
+            )
+
+
 def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:
     on_cpu = [part for part in graph.part_order if isinstance(part, CpuPart)]
     if not on_cpu:
@@ -83,7 +95,7 @@ def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:
     remedy = (
         "They only convert the float inputs and outputs: --integer-io drops them."
         if all(conversions)
-        else "Compile a .tflite, whose runtime has kernels for them, or change the model."
+        else "Compile a .tflite, whose runtime has kernels for them, or C, which calls yours."
     )
     raise InputError(
         f"There is no interpreter in {container.title}, and these operators need the CPU:\n"

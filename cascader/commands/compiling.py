@@ -82,7 +82,7 @@ def compile_plan(
     plan, front_end = opened(model, plan)
     graph = front_end.graph
     check_plan(plan, graph, container, has_cpu=front_end.has_cpu_kernels)
-    test = cache(partial(make_self_test, front_end))
+    test = cache(partial(make_self_test, front_end, needs_answer=container != "c"))
     packed = CONTAINERS[container].pack(Cargo(graph, plan, model, stem, test))
     plan = as_packed(plan, packed)
     if limits:

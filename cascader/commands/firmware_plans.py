@@ -30,11 +30,6 @@ def for_generated_c(plan: Plan, graph: CascaderGraph) -> Plan:
 
 def _warnings(graph: CascaderGraph, device: Device, search: SearchOptions) -> Iterator[str]:
     copies = [part for part in graph.part_order if isinstance(part, RowCopy)]
-    if sum(part.target == "cpu" for part in graph.part_order) > len(copies):
-        yield (
-            f"This plan cannot be compiled: {' '.join(search.flags_for_c)} needs generated C, "
-            "which has no CPU operators."
-        )
     if search.resident_weights and (obstacle := obstacle_to_residents(device)):
         yield f"--resident-weights keeps nothing, as {obstacle}."
     for part in copies:

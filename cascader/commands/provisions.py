@@ -78,7 +78,9 @@ class Provisioner:
 
         assert self._model is not None
         front_end = front_end_of(self._model, self._device, self._read)
-        return front_end.has_cpu_kernels, cache(partial(make_self_test, front_end))
+        return front_end.has_cpu_kernels, cache(
+            partial(make_self_test, front_end, needs_answer=False)
+        )
 
 
 def as_packed(plan: Plan, packed: Packed) -> Plan:

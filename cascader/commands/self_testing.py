@@ -11,9 +11,11 @@ from numpy.typing import NDArray
 
 from cascader.checker.evaluation import evaluate
 from cascader.checker.referee import Referee
+from cascader.containers.c.functions import is_supplied
 from cascader.containers.c.self_test import FLOAT_STEPS, Answer, SelfTest, Stimulus
 from cascader.errors import InputError
-from cascader.frontends.front_end import Bounds, FrontEnd, NoReference
+from cascader.frontends.front_end import Bounds, FrontEnd, NoReference, Tensors
+from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import CpuPart
 from cascader.graph.tensor import Tensor
 
@@ -27,7 +29,8 @@ _SEED_STRIDE = 0x0100_0193
 def make_self_test(front_end: FrontEnd, *, needs_answer: bool = True) -> SelfTest:
     """Where no reference runs, a model wholly on the NPU is held to the checker's arithmetic.
 
-    Without `needs_answer`, a test that has inputs and no checksum will do.
+    Without `needs_answer`, a test that has no checksum of an output will do. It then has those of
+    what the NPU hands to operators on the CPU.
     """
     graph = front_end.graph
     if needs_answer and not any(map(_is_exact, graph.output_tensors)):
@@ -36,14 +39,37 @@ def make_self_test(front_end: FrontEnd, *, needs_answer: bool = True) -> SelfTes
             "model's are all made by float operators on the CPU."
         )
     try:
-        return _most_telling(front_end, is_independent=True)
+        operands = [] if needs_answer else _handed_over(graph)
+        return _most_telling(front_end, operands, is_independent=True)
     except NoReference as error:
-        if any(isinstance(part, CpuPart) for part in graph.part_order):
+        if not any(isinstance(part, CpuPart) for part in graph.part_order):
+            return _most_telling(front_end, [], is_independent=False)
+        if needs_answer:
             raise InputError(f"A self-test needs the reference's outputs, but {error}.") from None
-        return _most_telling(front_end, is_independent=False)
+        stimuli = (_stimulus(each, n + 1, 0, 0) for n, each in enumerate(graph.input_tensors))
+        answers = (Answer(each.size, None) for each in graph.output_tensors)
+        return SelfTest(tuple(stimuli), tuple(answers), 0, is_independent=True)
 
 
-def _most_telling(front_end: FrontEnd, *, is_independent: bool) -> SelfTest:
+def _handed_over(graph: CascaderGraph) -> list[int]:
+    """The model's numbers for what the NPU gives the application's functions, if it is exact."""
+    doubtful: set[Tensor] = set()  # behind a float operator
+    found: dict[int, None] = {}
+    for part in graph.part_order:
+        tensors = (*part.inputs, *part.output_tensors)
+        is_function = isinstance(part, CpuPart) and is_supplied(part)
+        for tensor in part.inputs if is_function else ():
+            by_npu = any(not isinstance(maker, CpuPart) for maker in tensor.producers)
+            is_exact = by_npu and not tensor.is_variable and tensor.root not in doubtful
+            if is_exact and tensor.source is not None:
+                found[tensor.source] = None
+        has_floats = is_function and any("float" in tensor.dtype for tensor in tensors)
+        if has_floats or any(tensor.root in doubtful for tensor in part.inputs):
+            doubtful.update(tensor.root for tensor in part.output_tensors)
+    return list(found)
+
+
+def _most_telling(front_end: FrontEnd, operands: list[int], *, is_independent: bool) -> SelfTest:
     """Of the inputs tried, the first whose outputs are all telling, or else the most telling."""
     graph, ports = front_end.graph, front_end.reference().inputs
     exact = [_is_exact(tensor) for tensor in graph.output_tensors]
@@ -53,8 +79,11 @@ def _most_telling(front_end: FrontEnd, *, is_independent: bool) -> SelfTest:
             _within(_stimulus(tensor, trial * len(ports) + index + 1, quieter, shift), port.bounds)
             for index, (tensor, port) in enumerate(zip(graph.input_tensors, ports, strict=True))
         )
-        outputs = (_outputs if is_independent else _own_outputs)(front_end, stimuli)
+        inner = _by_the_reference(front_end, stimuli) if is_independent else {}
+        outputs = _outputs(front_end, inner) if is_independent else _own_outputs(front_end, stimuli)
+        handed = {source: np.asarray(inner[source]) for source in operands if source in inner}
         checked = [values for values, is_exact in zip(outputs, exact, strict=True) if is_exact]
+        checked += handed.values()
         merits = [_merit(values) for values in checked] or [1]
         if best is None or min(merits) + fmean(merits) > best[0]:
             answers = tuple(
@@ -62,7 +91,8 @@ def _most_telling(front_end: FrontEnd, *, is_independent: bool) -> SelfTest:
                 for values, is_exact in zip(outputs, exact, strict=True)
             )
             unsaturated = sum(_unsaturated(values).size for values in checked)
-            test = SelfTest(stimuli, answers, unsaturated, is_independent)
+            sums = tuple((source, zlib.crc32(each.tobytes())) for source, each in handed.items())
+            test = SelfTest(stimuli, answers, unsaturated, is_independent, sums)
             best = min(merits) + fmean(merits), test
         if min(merits) == 1:
             break
@@ -104,13 +134,16 @@ def _within(stimulus: Stimulus, bounds: Bounds | None) -> Stimulus:
     return stimulus._replace(low=low, span=span) if low < stop else stimulus
 
 
-def _outputs(front_end: FrontEnd, stimuli: tuple[Stimulus, ...]) -> list[NDArray[Any]]:
+def _by_the_reference(front_end: FrontEnd, stimuli: tuple[Stimulus, ...]) -> Tensors:
     reference = front_end.reference()
     ports = zip(reference.inputs, stimuli, strict=True)
     with closing(Referee(reference)) as referee:  # a new one, whose state is at rest
         referee.start({port.source: stimulus.values() for port, stimulus in ports})
-        values = referee.result()
-    return [np.asarray(values[port.source], port.dtype) for port in reference.outputs]
+        return referee.result()
+
+
+def _outputs(front_end: FrontEnd, values: Tensors) -> list[NDArray[Any]]:
+    return [np.asarray(values[port.source], port.dtype) for port in front_end.reference().outputs]
 
 
 def _own_outputs(front_end: FrontEnd, stimuli: tuple[Stimulus, ...]) -> list[NDArray[Any]]:

@@ -26,6 +26,7 @@ class PlacedTensor(NamedTuple):
     span: Span
     is_variable: bool
     resting: int | None = 0  # what the runtime first fills a variable with; None if not known
+    source: int | None = None  # the original model's number for it, where the file says
 
 
 class CompiledOperator(NamedTuple):
@@ -65,6 +66,7 @@ class CompiledModel:
     is_typed: bool = True  # if not, it gives only the size of an element, and pads every shape
     outside_operators: tuple[str, ...] = ()  # in the file, but neither placed nor replayed
     vela_flags: tuple[str, ...] = ()  # that it was compiled with, if the file states them
+    calls_functions: bool = False  # its CPU operators are C, which no runtime here can run
 
     @property
     def command_bytes(self) -> int:

@@ -1,5 +1,6 @@
 """What `compile` tells the author of the firmware about running and proving a result."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 
@@ -13,6 +14,7 @@ from cascader.program.plan_file import Plan, RuntimeNeeds
 from cascader.program.timeline import time_program
 from cascader.report.wording import counted
 
+_NAMED_FUNCTIONS = 8
 _INPUTS_OVERWRITTEN = "An inference may overwrite its inputs (see --keep-inputs)."
 
 
@@ -115,6 +117,7 @@ def c_checklist(plan: Plan, compiled: Compiled, source: str) -> list[str]:
             "The commands run from the arena. If the driver must fetch other models' from flash,"
             f" define {prefix.upper()}_RESIDENT_COMMANDS as 0."
         )
+    facts += _about_functions(compiled.header or "", prefix)
     if plan.search.max_call_seconds:
         step = f"{prefix}_step{'_rows' * plan.is_streamed}()"
         facts.append(f"{step} makes one of its {counted(plan.summary.driver_calls, 'call')}.")
@@ -123,6 +126,16 @@ def c_checklist(plan: Plan, compiled: Compiled, source: str) -> list[str]:
     if not plan.search.keep_inputs and len(plan.model.inputs) > plan.search.stream_input:
         facts.append(_INPUTS_OVERWRITTEN)
     return facts
+
+
+def _about_functions(header: str, prefix: str) -> Iterator[str]:
+    if names := re.findall(rf"(?m)^int ({prefix}_\w+_\d+)\(", header):
+        listed = ", ".join(f"{name}()" for name in names[:_NAMED_FUNCTIONS])
+        yield (
+            f"Define {counted(len(names), 'function')} for what the NPU cannot run, as the header"
+            f" declares: {listed}{', and so on' * (len(names) > _NAMED_FUNCTIONS)}. Or cut the"
+            " model short with --inputs and --outputs."
+        )
 
 
 def proof_on_a_board(compiled: Compiled, source: str | None, self_test: str | None) -> list[str]:
@@ -142,6 +155,8 @@ def proof_on_a_board(compiled: Compiled, source: str | None, self_test: str | No
             " each output: all must return 0"
         )
     lines = [f"To prove it on yours, {how}."]
+    if not (test.operand_crc32s or any(answer.crc32 is not None for answer in test.answers)):
+        return [*lines, "No result has a checksum, so it proves only the constants and commands."]
     if left_out := sum(answer.crc32 is None for answer in test.answers):
         lines.append(f"Float outputs of CPU operators ({left_out}) are left out of the self-test.")
     if not test.is_independent:

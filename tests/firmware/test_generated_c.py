@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from cascader.options import ReadOptions
 from tests.support import sample_models
 from tests.support.commands import run, words
 from tests.support.firmware import check_on_target, generate, saved
@@ -22,12 +21,6 @@ def two_by_two(name=None):
     first, second = model.input((1, 6, 5, 3), name=name), model.input((1, 6, 5, 8), scale=0.5)
     total = model.add(model.conv(first, 8), second)
     return model, [model.unary("TANH", total), total]
-
-
-def float_ended():
-    model = ModelBuilder()
-    x = model.quantize(model.input((1, 6, 6, 3), "float32"))
-    return model, [model.dequantize(model.conv(x, 8))]
 
 
 @pytest.mark.parametrize(
@@ -140,22 +133,6 @@ def test_the_header_describes_tensors_and_their_names_stay_text(tmp_path):
     """)
     shown = tool(build(tmp_path, tmp_path / "show.c"))
     assert shown == f"{path.name}|{name}|8|1|0.5|-3"
-
-
-def test_operators_on_the_cpu_are_named_with_the_remedy(tmp_path):
-    path = saved(float_ended, tmp_path)
-    said = run("compile", path, "-o", tmp_path / "net.c", status=1).output
-    assert all(word in said for word in ("  QUANTIZE:", "  DEQUANTIZE:", "--integer-io"))
-    flags = ["--integer-io", "--ignore-ops", "CONV_2D"]
-    model = ModelBuilder()
-    other = model.save(
-        tmp_path / "other.tflite", model.on_cpu(model.max_pool(model.input((1, 4, 4, 8))))
-    )
-    said = run("compile", other, "-o", tmp_path / "net.c", *flags, status=1).output
-    assert "need the CPU" in said and "--integer-io" not in said
-    assert not list(tmp_path.glob("net.*"))
-    generate(path, "--integer-io")
-    check_on_target(path, options=ReadOptions(integer_io=True))
 
 
 @pytest.mark.parametrize(

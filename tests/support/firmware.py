@@ -19,6 +19,12 @@ def generate(path, *flags, stem="net"):
     return run("compile", path, "-o", path.parent / f"{stem}.c", *flags).output
 
 
+def random_input(tensor, random):
+    if tensor.dtype == "float32":  # in halves of the usual scale, so that many are ties
+        return (random.integers(-300, 300, tensor.shape) * 0.025).astype(np.float32)
+    return np.frombuffer(random.bytes(tensor.size), tensor.dtype).reshape(tensor.shape)
+
+
 def check_on_target(path, *, options=None, **keywords):
     """The self-test of net.c beside `path`, then three inferences, the second in steps.
 
@@ -32,10 +38,7 @@ def check_on_target(path, *, options=None, **keywords):
         target.arena = target.noise(macros["ARENA_BYTES"])
         assert target.init() == 0
         for turn in range(3):
-            inputs = [
-                np.frombuffer(random.bytes(tensor.size), tensor.dtype).reshape(tensor.shape)
-                for tensor in front_end.graph.input_tensors
-            ]
+            inputs = [random_input(tensor, random) for tensor in front_end.graph.input_tensors]
             sources = (port.source for port in reference.inputs)
             values = reference.run(dict(zip(sources, inputs, strict=True)))
             target.calls = 0

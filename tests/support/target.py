@@ -109,10 +109,10 @@ class Target(Board):
     The arena starts `misalignment` bytes into a line of the cache. With None there is no cache.
     """
 
-    def __init__(self, folder, *, with_fast_memory=True, misalignment=16, flags=None):
+    def __init__(self, folder, *, with_fast_memory=True, misalignment=16, flags=None, sources=()):
         if flags is None:
             flags = () if misalignment is None else cache_flags()
-        super().__init__(build(folder, folder / "net.c", SOURCES / "main.c", flags=flags))
+        super().__init__(build(folder, folder / "net.c", SOURCES / "main.c", *sources, flags=flags))
         self.macros = macros_of(folder / "net.h")
         self.put(-1 if misalignment is None else misalignment)
         self.put(self.macros["FAST_MEMORY_BYTES"] * with_fast_memory)

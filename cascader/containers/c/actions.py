@@ -15,6 +15,8 @@ class Verb(Enum):
     WRITE = auto()
     CLEAN = auto()
     INVALIDATE = auto()
+    RESTORE = auto()
+    CALL = auto()
 
 
 class Action(NamedTuple):

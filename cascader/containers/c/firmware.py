@@ -23,6 +23,8 @@ _PORT_BYTES = 24  # its offset, and its row in the self-test
 # For a Cortex-M55 at -Os, the self-test included.
 _MODULE_CODE_BYTES = 1024
 _MODEL_CODE_BYTES = 384
+_OPERAND_CODE_BYTES = 48  # of a function on the CPU
+_CONVERSION_CODE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class Firmware:
 
     @property
     def crc32(self) -> int:
-        return zlib.crc32(b"".join([self.constants, *(each.commands for each in self.routines)]))
+        return zlib.crc32(
+            b"".join([self.constants, *(each.commands + each.data for each in self.routines)])
+        )
 
 
 def firmware_of(graph: CascaderGraph, program: Program, device: Device) -> Firmware:
@@ -123,4 +127,7 @@ def _fast_bytes(program: Program, device: Device) -> int:
 def _flash_bytes(routine: Routine) -> int:
     tables = _TABLE_ROW_BYTES * (len(routine.at_init) + len(routine.at_run))
     tables += _PORT_BYTES * (len(routine.inputs) + len(routine.outputs))
-    return len(routine.commands) + tables + _MODEL_CODE_BYTES
+    operands = sum(len(each.reads) + len(each.writes) for each in routine.functions)
+    code = _MODEL_CODE_BYTES + _OPERAND_CODE_BYTES * operands
+    code += _CONVERSION_CODE_BYTES * (len(routine.functions) - len(routine.supplied))
+    return len(routine.commands) + len(routine.data) + tables + code

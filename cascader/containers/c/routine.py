@@ -5,39 +5,25 @@ while the NPU works: it cleans them all first, and then each that the CPU writes
 its copy of a line before it reads it or writes part of it, as the NPU may have changed it since.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from cascader.backends.linking import DriverCall, Executable
+from cascader.backends.linking import DriverCall, Executable, constant_bytes
 from cascader.containers.c.actions import Action, Verb
+from cascader.containers.c.functions import CpuFunction, appended, function_of, is_copy
 from cascader.containers.c.rows import RowExchange
+from cascader.containers.c.terminals import Terminal
 from cascader.device.memory import ALIGNMENT, CACHE_LINE_BYTES, Memory
 from cascader.errors import InputError
+from cascader.graph.part import CpuPart
 from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
-from cascader.operators.layers import Quantization
-from cascader.operators.rows import PAUSE
 from cascader.program.kept import kept_buffers
 from cascader.program.steps import COMMANDS_BUFFER, Buffer
-
-
-class Terminal(NamedTuple):
-    """An input or an output."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    offset: int | None  # in the arena; None if it is streamed
-    quantization: Quantization | None = None
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 class RowStream(NamedTuple):
@@ -57,6 +43,13 @@ class Routine:
     outputs: tuple[Terminal, ...]
     at_init: tuple[Action, ...]
     at_run: tuple[Action, ...]
+    functions: tuple[CpuFunction, ...] = ()
+    data: bytes = b""  # for the CPU alone: its functions' constants, and variables' first values
+
+    @property
+    def supplied(self) -> list[CpuFunction]:
+        """Those that the application must define."""
+        return [function for function in self.functions if not function.is_generated]
 
     @property
     def driver_calls(self) -> int:
@@ -91,7 +84,9 @@ def routine_of(executable: Executable) -> Routine:
     """The program's offsets are final. Bytes between its buffers may be another model's."""
     graph, program, arena = executable.graph, executable.program, executable.device.arena
     kept = kept_buffers(program, arena, graph.variable_ids)
-    commands, work = _work(executable)
+    data = bytearray()
+    commands, work, functions = _work(executable, data)
+    at_init = _joined(_init(executable, kept, data))
     copy = next((buffer for buffer in kept if buffer.copy_of == COMMANDS_BUFFER), None)
     if copy and copy.size < len(commands):
         raise InputError(f"Buffer {copy.id} of the plan is too small for the commands. Plan again.")
@@ -101,14 +96,16 @@ def routine_of(executable: Executable) -> Routine:
     changing = [(b.offset, b.size) for b in program.buffers if b.memory is arena and _changes(b)]
     # State is the CPU's to read too: it shares a line with whatever is written beside it.
     results = [(buffer.offset, buffer.size) for buffer in kept if _changes(buffer)]
-    results += [(each.offset, each.size) for each in outputs if each.offset is not None]
+    results += _stretches(outputs)
     return Routine(
         commands=commands,
         commands_offset=copy.offset if copy else None,
         inputs=inputs,
         outputs=outputs,
-        at_init=tuple(_joined(_init(executable, kept))),
+        at_init=tuple(at_init),
         at_run=(*_on_lines(Verb.CLEAN, changing), *work, *_on_lines(Verb.INVALIDATE, results)),
+        functions=tuple(functions),
+        data=bytes(data),
     )
 
 
@@ -139,12 +136,16 @@ def _terminal(executable: Executable, tensor: Tensor) -> Terminal:
     return Terminal(tensor.name, tuple(tensor.shape), tensor.dtype, offset, tensor.quantization)
 
 
-def _init(executable: Executable, kept: Sequence[Buffer]) -> Iterator[Action]:
+def _init(executable: Executable, kept: Sequence[Buffer], data: bytearray) -> Iterator[Action]:
     for buffer in kept:
         if buffer.copy_of is None:
             assert buffer.tensor is not None
-            resting = executable.graph.tensor_order[buffer.tensor].resting_value
-            yield Action(Verb.FILL, buffer.offset, resting & 0xFF, buffer.size)
+            variable = executable.graph.tensor_order[buffer.tensor]
+            if variable.values is None or np.all(variable.values == variable.resting_value):
+                yield Action(Verb.FILL, buffer.offset, variable.resting_value & 0xFF, buffer.size)
+            else:
+                start = appended(data, constant_bytes(variable).ljust(buffer.size, b"\0"))
+                yield Action(Verb.RESTORE, buffer.offset, start, buffer.size)
         elif buffer.copy_of != COMMANDS_BUFFER:
             home = executable.program.buffers[buffer.copy_of]
             yield Action(Verb.LOAD, buffer.offset, home.offset, round_up(home.size, ALIGNMENT))
@@ -162,17 +163,35 @@ def _joined(actions: Iterator[Action]) -> list[Action]:
     return joined
 
 
-def _work(executable: Executable) -> tuple[bytes, list[Action]]:
-    commands, actions = bytearray(), []
+def _work(executable: Executable, data: bytearray) -> tuple[bytes, list[Action], list[CpuFunction]]:
+    commands, actions, functions = bytearray(), [], []
+    parts, buffers = executable.graph.part_order, executable.program.buffers
     exchanges = {
-        part.op: RowExchange(part.inputs[0], executable.program.buffers)
-        for part in executable.graph.part_order
-        if isinstance(part, RowCopy)
+        part.op: RowExchange(part.inputs[0], buffers) for part in parts if isinstance(part, RowCopy)
     }
     for call in executable.calls:
         if isinstance(call, DriverCall):
-            actions.append(Action(Verb.INVOKE, 0, len(commands), len(call.payload)))
-            commands += call.payload.ljust(round_up(len(call.payload), ALIGNMENT), b"\0")
-        elif call.op != PAUSE:
+            start = appended(commands, call.payload)
+            actions.append(Action(Verb.INVOKE, 0, start, len(call.payload)))
+        elif call.op in exchanges:
             actions += exchanges[call.op].actions(call)
-    return bytes(commands), actions
+        elif call.part is not None:  # which a pause has not
+            part = parts[call.part]
+            assert isinstance(part, CpuPart)
+            if is_copy(part):
+                source, offset = (buffers[s.buffer].offset for s in call.reads + call.writes)
+                actions.append(Action(Verb.SLIDE, offset, source, call.writes[0].length))
+            else:
+                functions.append(function_of(part, call, buffers, data))
+                actions += _calling(functions[-1])
+    return bytes(commands), actions, functions
+
+
+def _calling(function: CpuFunction) -> Iterator[Action]:
+    yield from _on_lines(Verb.INVALIDATE, _stretches(function.plain_reads + function.changes))
+    yield Action(Verb.CALL, 0, function.number, 0)
+    yield from _on_lines(Verb.CLEAN, _stretches(function.changes))
+
+
+def _stretches(terminals: Iterable[Terminal]) -> list[tuple[int, int]]:
+    return [(each.offset, each.size) for each in terminals if each.offset is not None]

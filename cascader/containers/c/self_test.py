@@ -53,3 +53,5 @@ class SelfTest(NamedTuple):
     answers: tuple[Answer, ...]  # one per output
     unsaturated: int  # how many output elements are at neither end of their type's range
     is_independent: bool  # the answers are an outside reference's, and not our own arithmetic's
+    # Of what the NPU hands to the application's functions, by the model's number for the tensor.
+    operand_crc32s: tuple[tuple[int, int], ...] = ()

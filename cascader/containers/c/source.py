@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from cascader.containers.c.firmware import Firmware
 from cascader.containers.c.self_test import FLOAT_STEPS, SelfTest
+from cascader.containers.c.terminals import C_TYPES
 from cascader.containers.c_array import byte_rows, c_identifier
 from cascader.containers.compiled import DESCRIPTION, PROVEN_DESCRIPTION
 from cascader.device.memory import ALIGNMENT, CACHE_LINE_BYTES
@@ -104,10 +105,6 @@ def string_literal(text: str) -> str:
     return f'"{escaped.decode()}"'
 
 
-def _c_type(dtype: str) -> str:
-    return {"bool": "uint8_t", "float32": "float"}.get(dtype, f"{dtype}_t")
-
-
 def render(template: str, stem: str, package: str | None = None, **values: object) -> str:
     """A template of ours, or of `package`, which may import ours. Its prefix is `p`, or `P`."""
     prefix = c_identifier(stem)
@@ -135,7 +132,7 @@ def _environment(package: str | None) -> "Environment":
         "byte_rows": byte_rows,
         "c_float": lambda value: f"{np.format_float_scientific(np.float32(value), trim='0')}f",
         "c_string": string_literal,
-        "c_type": _c_type,
+        "c_type": C_TYPES.__getitem__,
         "hex": "{:#010x}u".format,
     }
     return environment
