@@ -33,7 +33,7 @@ from cascader.program.timeline import Timeline, time_program
 
 _PIECES_PER_CALL = 8  # so that a call is seldom less than 7/8 full
 _TICKS_PER_PIECE = 4  # transfers can be cut anywhere, for nothing
-_LONGEST_PIECE = 0.6  # of a call; a longer one is cut even where that costs cycles
+_CHANNELS_CUT_ABOVE, _BLOCK_CUT_ABOVE = 0.6, 0.85  # of a call; those cuts cost cycles
 _LONGEST_FETCH = 0.25  # of a call, into dedicated SRAM
 _MOST_CALLS = 1024
 _LEAST_ROOM_CYCLES = 1000  # about what starting and finishing the smallest kernel takes
@@ -139,7 +139,10 @@ class _TimeSlicer:
             if isinstance(step, NpuStep):
                 share = self._room / max(end - start, 1)
                 pieces = cutter.cuboids(
-                    step, share * self._grain / self._room, share * _LONGEST_PIECE
+                    step,
+                    share * self._grain / self._room,
+                    share * _CHANNELS_CUT_ABOVE,
+                    share * _BLOCK_CUT_ABOVE,
                 )
                 done = np.cumsum([piece.shape.elements for piece in pieces])
                 yield position, (pieces, end - (end - start) * (1 - done / done[-1]))

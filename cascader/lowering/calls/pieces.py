@@ -67,11 +67,12 @@ class KernelCutter:
         self._graph, self._device, self._buffers = graph, device, buffers
         self._homes: dict[tuple[int, int, int], tuple[tuple[Span, ...], tuple[Span, ...]]] = {}
 
-    def cuboids(self, step: NpuStep, wanted: float, needed: float) -> list[Cuboid]:
+    def cuboids(self, step: NpuStep, wanted: float, needed: float, forced: float) -> list[Cuboid]:
         """The output in pieces of at most the share `wanted`, where cutting costs nothing.
 
         That is between blocks, each of which reads its own input and weights anyway. Only a piece
-        above the share `needed` is cut by channels, which reads the input again, or inside a block.
+        above the share `needed` is cut by channels, which reads the input again. Only one above
+        `forced` is cut inside a block, which reads the weights again.
         """
         pieces, elements = [Cuboid.whole(step.ofm.shape)], step.ofm.shape.elements
         if not _may_be_cut(step):
@@ -82,9 +83,9 @@ class KernelCutter:
             (_COLUMNS, step.block.width, wanted),
             (_CHANNELS, round_up(step.block.depth, BRICK), needed),
             (_CHANNELS, BRICK, needed),
-            (_ROWS, pair, needed),
-            (_COLUMNS, pair, needed),
             (_CHANNELS, _least_channels(step), needed),
+            (_ROWS, pair, forced),
+            (_COLUMNS, pair, forced),
         ):
             finer = [p for each in pieces for p in _divided(each, axis, unit, share * elements)]
             if len(finer) > len(pieces) and self._admits(step, axis, finer):
