@@ -1,5 +1,9 @@
 """Quantised layers as ordinary TE, with TFLite's exact integer arithmetic."""
 
-from cascader.builders.model import Model
+from cascader.optional import require_installed
+
+require_installed("tvm")
+
+from cascader.builders.model import Model  # noqa: E402
 
 __all__ = ["Model"]

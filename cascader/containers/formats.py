@@ -19,6 +19,7 @@ from cascader.files import StrPath, read_bytes
 from cascader.frontends.foreign_files import describe_uncompiled
 from cascader.frontends.tflite.model import MAX_FILE_BYTES
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.optional import require_installed
 from cascader.program.plan_file import Plan
 
 
@@ -53,6 +54,7 @@ class Container(NamedTuple):
 
 
 def _pack_tflite(cargo: Cargo) -> Packed:
+    require_installed("ai_edge_litert")
     from cascader.containers.tflite.emit import emit  # LiteRT's schema is slow to import
 
     plan = with_runtime_needs(cargo.plan, cargo.graph, cargo.model)  # a stored plan may lack them

@@ -7,6 +7,12 @@ Read `formulas` (what is computed), `schedules` (how), `library` (which variants
 `launches` and `running` (how arrays of any shape reach a variant).
 """
 
+# ruff: noqa: E402
+
+from cascader.optional import require_installed
+
+require_installed("tvm")
+
 from cascader.kernels import library as library  # importing it defines the kernels
 from cascader.kernels.building import build
 from cascader.kernels.formulas import (
