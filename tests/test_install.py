@@ -6,7 +6,6 @@
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -49,14 +48,24 @@ def errors_without(modules, folder, *lines):
 @pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
 def test_the_installed_vela_is_the_one_to_beat(net, tmp_path, npu):
     said = run("vela", net, f"--accelerator-config={npu}", f"--output-dir={tmp_path}").output
-    assert f"Cascader against Vela {version('ethos-u-vela')}: SRAM" in said
+    assert "Cascader against Vela: SRAM" in said
     assert cascader.verify(net, tmp_path / "net_vela.tflite").bit_exact
 
 
-def test_a_comparison_names_its_vela(net):
+def test_a_comparison_runs_the_installed_vela(net):
     found = cascader.compare(net, "ethos-u55-128")
-    assert found.vela_version == version("ethos-u-vela")
     assert found.frontier[0].sram_bytes <= found.vela["size"].sram_bytes
+
+
+def test_a_variable_names_the_vela_of_another_environment(net, tmp_path, monkeypatch):
+    other = tmp_path / "vela"
+    other.write_text("#!/bin/sh\necho the other one gave up; exit 7\n")
+    other.chmod(0o755)
+    monkeypatch.setenv("CASCADER_VELA", str(other))
+    assert "the other one gave up" in run("vela", net, status=7).output
+    assert "the other one gave up" in run("compare", net, status=1).output
+    other.unlink()
+    assert "CASCADER_VELA names" in run("vela", net, status=1).output
 
 
 def test_only_te_and_the_kernels_need_tvm(net):

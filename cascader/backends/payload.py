@@ -10,6 +10,7 @@ _CONFIGURATION, _COMMANDS, _NOTHING = 1, 2, 5  # the driver's actions in the fir
 _RELEASE = 0x10  # the parameter that Vela gives the configuration
 _LOCAL_ADDRESSING = 2
 _PRODUCTS = (Family.U55, Family.U65, Family.U85)
+_SET_CORES = b"\x23\x01"  # the command with which every stream for a U65 opens
 _BANK_BYTES = 1024
 _MAX_COMMAND_BYTES = 1 << 24
 
@@ -67,6 +68,8 @@ def _second_format(data: bytes) -> Payload:
 
 def _payload(configuration: int, commands: bytes, packed_operands: bool) -> Payload:
     family = _PRODUCTS[configuration >> 28]
+    if family is Family.U55 and commands.startswith(_SET_CORES):  # Vela 3.0 names no product
+        family = Family.U65
     npu = f"ethos-{family}-{1 << (configuration & 15)}"
     cores = 2 if npu == "ethos-u65-512" else 1
     banks = (configuration >> 8 & 255) // cores

@@ -64,7 +64,6 @@ COMMANDS = (
     Command("OP_DEPTHWISE", 0x0003, kind=Field(0, 0, (Kind.DEPTHWISE,))),
     Command("OP_DMA_START", 0x0010),
     Command("OP_DMA_WAIT", 0x0011, Field(0, 2)),
-    Command("OP_KERNEL_WAIT", 0x0012, Field(0, 1)),
     Command("OP_PMU_MASK", 0x0013, flag(0)),
     Command("IFM_PAD_TOP", 0x0100, Field(0, 7)),
     Command("IFM_PAD_LEFT", 0x0101, Field(0, 7)),

@@ -34,7 +34,7 @@ _RULE = "*" * 79
 )
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="NETWORK [VELA'S OPTIONS]")
 def command(arguments: tuple[str, ...]) -> None:
-    """Take Vela 5.2's command line, and write its files under its names.
+    """Take the installed Vela's command line, and write its files under its names.
 
     Vela runs first. Our result takes the place of its own only if it is verified, needs no more
     arena and no other CPU kernel, and for Performance is no slower. `vela -h` lists the options.

@@ -5,6 +5,7 @@ own estimate and ours for the same commands.
 """
 
 import csv
+import os
 import re
 import subprocess
 import sys
@@ -32,6 +33,7 @@ from cascader.program.plan_file import FrontierPoint, Point
 
 Objective = Literal["size", "performance"]
 TIMEOUT_SECONDS = 300.0
+OTHER_VELA = "CASCADER_VELA"  # a variable that names the `vela` of another environment
 # -P keeps the working folder off the import path, as it is for the `vela` command.
 VELA = [sys.executable, "-P", "-m", "ethosu.vela"]
 _QUOTED_LINES = 4
@@ -46,7 +48,7 @@ class VelaRun(Struct, frozen=True, kw_only=True):
 
     sram_bytes: int | None = None  # its budget for Performance; None: the device's, if it has one
     separate_io_regions: bool = False
-    executable: str | None = None  # None: the Vela that is installed with Cascader
+    executable: str | None = None  # None: that of `OTHER_VELA`, or of this environment
     timeout_seconds: float = TIMEOUT_SECONDS
 
 
@@ -212,8 +214,13 @@ def compile_with_vela(
         return _collect(folder, time.perf_counter() - began)
 
 
+def vela_command(executable: str | None = None) -> list[str]:
+    named = executable or os.environ.get(OTHER_VELA)
+    return [named] if named else VELA
+
+
 def _execute(arguments: list[str], run: VelaRun) -> None:
-    program = [run.executable] if run.executable else VELA
+    program = vela_command(run.executable)
     try:
         finished = subprocess.run(
             [*program, *arguments],

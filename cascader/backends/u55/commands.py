@@ -22,6 +22,7 @@ COMMANDS = CommandSet(
     Command("OP_CONV", 0x0002, kind=Field(0, 0, (Kind.CONV,))),
     Command("OP_POOL", 0x0005, kind=Field(0, 3, POOLS)),
     Command("OP_ELEMENTWISE", 0x0006, kind=Field(0, 6, shared.ELEMENTWISES)),
+    Command("OP_KERNEL_WAIT", 0x0012, Field(0, 2)),  # Vela 3.8 still counts to 2
     Command("CORES", 0x0123, Field(0, 1, least=1)),
     Command(
         "IFM_PRECISION",

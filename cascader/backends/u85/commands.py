@@ -107,6 +107,7 @@ COMMANDS = CommandSet(
         0x0007,
         sampling=Field(0, 2, (Sampling.BILINEAR, Sampling.REPLICATE, Sampling.NEAREST)),
     ),
+    Command("OP_KERNEL_WAIT", 0x0012, Field(0, 1)),
     Command("OP_BRANCH", 0x4100, target=Field(0, 32), conditional=flag(32)),
     *_input("IFM", 0x0100, broadcast=0x0108, scale=0x4025),
     *_input("IFM2", 0x0180, broadcast=0x0180, scale=0x4026),

@@ -1,4 +1,4 @@
-"""What a Vela 5.2 command line asks for. Vela itself judges whether it is valid."""
+"""What a command line of Vela 4 or 5 asks for. Vela itself judges whether it is valid."""
 
 import argparse
 from collections.abc import Callable, Iterator, Sequence

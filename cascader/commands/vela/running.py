@@ -1,13 +1,15 @@
 """Runs Vela on the user's own command line, with its files going to a folder of ours."""
 
 import csv
+import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from cascader.commands.comparing import VELA
+from cascader.commands.comparing import OTHER_VELA, vela_command
+from cascader.errors import InputError
 
 _MODEL_ENDINGS = ("_vela.tflite", "_vela.npz")
 
@@ -50,9 +52,16 @@ def _is_other(name: str) -> bool:
     return not name.endswith(".csv") or name.endswith("_per-layer.csv")
 
 
+def _program() -> list[str]:
+    program, *_ = command = vela_command()
+    if not shutil.which(program):
+        raise InputError(f"{OTHER_VELA} names {program}, which is not a program that can be run.")
+    return command
+
+
 def hand_over(arguments: Sequence[str]) -> int:
     """Let Vela answer on the user's own screen. Returns its exit status."""
-    return subprocess.run([*VELA, *arguments]).returncode
+    return subprocess.run([*_program(), *arguments]).returncode
 
 
 def run_aside(arguments: Sequence[str], output_dir: str) -> VelaFolder:
@@ -60,7 +69,7 @@ def run_aside(arguments: Sequence[str], output_dir: str) -> VelaFolder:
         # Of two such flags the later holds, and after a "--" nothing is a flag.
         last = arguments.index("--") if "--" in arguments else len(arguments)
         finished = subprocess.run(
-            [*VELA, *arguments[:last], f"--output-dir={folder}", *arguments[last:]],
+            [*_program(), *arguments[:last], f"--output-dir={folder}", *arguments[last:]],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
