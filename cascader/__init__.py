@@ -16,9 +16,10 @@ if TYPE_CHECKING:
     from cascader.api import plan as plan
     from cascader.api import probe as probe
     from cascader.api import profile as profile
+    from cascader.api import verify as verify
+    from cascader.application.document import ApplicationPlan as ApplicationPlan
     from cascader.commands.planning import Planner as Planner
     from cascader.commands.sweeping import sweep as sweep
-    from cascader.commands.verifying import verify as verify
     from cascader.device.config import EthosuDeviceConfig as EthosuDeviceConfig
     from cascader.errors import CascaderError as CascaderError
     from cascader.errors import InputError as InputError
@@ -53,8 +54,17 @@ _HOMES = {
     "cascader.matchers": ("register_matcher",),
     "cascader.program.plan_file": ("Plan",),
     "cascader.commands.planning": ("Planner",),
-    "cascader.api": ("calibrate", "compare", "compile", "inspect", "plan", "probe", "profile"),
-    "cascader.commands.verifying": ("verify",),
+    "cascader.api": (
+        "verify",
+        "calibrate",
+        "compare",
+        "compile",
+        "inspect",
+        "plan",
+        "probe",
+        "profile",
+    ),
+    "cascader.application.document": ("ApplicationPlan",),
     "cascader.commands.sweeping": ("sweep",),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}

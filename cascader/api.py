@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from msgspec.structs import replace
 
+from cascader.application.file import KINDS, Application, Delivery, is_application, read_application
 from cascader.commands.choosing import choose_within
 from cascader.commands.keywords import Keywords
 from cascader.commands.planning import Planner
@@ -32,13 +33,17 @@ from cascader.report.request import Request
 from cascader.report.what_if import advising
 
 if TYPE_CHECKING:
+    from cascader.application.document import ApplicationPlan
     from cascader.board.calibration import Calibration
     from cascader.board.diagnosis import Diagnosis
     from cascader.board.profiling import Profile
+    from cascader.checker.findings import Verification
+    from cascader.commands.applications.compiling import CompiledApplication
     from cascader.commands.comparing import Comparison
     from cascader.commands.compiling import Compiled
     from cascader.commands.inspecting import Inspection
     from cascader.commands.probing import BuiltProbe
+    from cascader.containers.compiled import CompiledModel
     from cascader.frontends.te.graph import TEGraph
     from cascader.graph.cascader_graph import CascaderGraph
 
@@ -47,9 +52,14 @@ AnyDevice = StrPath | Device | EthosuDeviceConfig
 
 def plan(
     model: StrPath | TEGraph | CascaderGraph, device: AnyDevice | None = None, **options: Any
-) -> Plan:
-    """The fastest plan within the limits, or the smallest one, with the whole frontier."""
+) -> Plan | Any:
+    """The fastest plan within the limits, or the smallest one, with the whole frontier.
+
+    For an application's .toml file it is an `ApplicationPlan`.
+    """
     keywords = Keywords(device=device, **options)
+    if is_application(model):
+        return _plan_application(os.fspath(model), keywords)
     choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
     paths = {form: path for form in FORMS if (path := keywords.path(form))}
@@ -60,11 +70,8 @@ def plan(
     with advising(model, planner, limits):
         chosen = choose_within(planner, limits, goal)
     _warn(chosen.warnings)
-    if verifies:
-        from cascader.commands.verifying import verify
-
-        if not (found := verify(model, chosen)).bit_exact:
-            _warn([found.verdict])
+    if verifies and not (found := verify(model, chosen)).bit_exact:
+        _warn([found.verdict])
     file = model if isinstance(model, str | PathLike) else None
     request = Request(file, choice if isinstance(choice, DeviceChoice) else None, limits, goal)
     write_together(
@@ -75,16 +82,19 @@ def plan(
 
 def compile(
     model: StrPath, device: AnyDevice | None = None, output: StrPath | None = None, **options: Any
-) -> Compiled:
+) -> Compiled | Any:
     """The compiled file, as `data`, and its `plan`. It is written only if `output` is given.
 
     The keyword `plan` is a `Plan` or its file. What the command would warn of is a Python warning.
+    For an application, `files` has each file's contents by its path.
     """
     from cascader.commands import compilable, compiling
     from cascader.commands.deliverables import destinations, files_of
     from cascader.commands.stored_plans import made_safe
 
     keywords = Keywords(device=device, output=output, **options)
+    if is_application(model):
+        return _compile_application(os.fspath(model), keywords)
     choice, limits, goal = keywords.device(), keywords.limits(), keywords.goal()
     read, search = keywords.model_options()
     given = keywords.take("plan", _as_plan)
@@ -112,6 +122,31 @@ def compile(
     _warn([found.verdict] if found and not found.bit_exact else [])
     _warn(compiled.plan.warnings)
     return compiled
+
+
+def verify(
+    model: StrPath | CascaderGraph | TEGraph,
+    result: Plan | ApplicationPlan | CompiledModel | StrPath,
+    **options: Any,
+) -> Verification:
+    """Replay `result`, a plan or a compiled model or the path of either, against `model`.
+
+    Returns what was and was not checked, or raises VerificationError at the first fault. The
+    `options` are the command's flags, and `progress`, which is told the steps done and their total.
+    """
+    from cascader.application.document import ApplicationPlan
+    from cascader.commands import verifying
+
+    if is_application(model) and isinstance(result, ApplicationPlan | str | PathLike):
+        from cascader.commands.applications.running import verify_application
+
+        keywords = Keywords(**options)
+        application, device = _application(os.fspath(model), keywords)
+        keywords.finish()
+        return verify_application(application, device, result)
+    if is_application(model) or isinstance(result, ApplicationPlan):
+        raise InputError("An application is verified against its own plan or its generated C.")
+    return verifying.verify(model, result, **options)
 
 
 def inspect(compiled: StrPath, device: AnyDevice | None = None, **options: Any) -> Inspection:
@@ -264,6 +299,60 @@ def _stored(
     if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
         raise InputError("A plan has settled the search and how the model is read.")
     return given if choice == DeviceChoice() else on_device(given, _settled(choice), "The plan")
+
+
+def _application(
+    path: str, keywords: Keywords, usual: str | None = None
+) -> tuple[Application, Device]:
+    """`usual` is the format, unless a keyword says otherwise."""
+    whole = keywords.device()
+    overrides: dict[type, dict[str, Any]] = {kind: keywords.given(kind) for kind in KINDS}
+    overrides[Delivery] = overrides[Delivery] or ({"format": usual} if usual else {})
+    application = read_application(path, overrides)
+    return application, whole if isinstance(whole, Device) else application.device.device()
+
+
+def _plan_application(path: str, keywords: Keywords) -> ApplicationPlan:
+    from cascader.commands.applications.running import plan_application, verify_application
+    from cascader.report.applications import page
+
+    application, device = _application(path, keywords)
+    paths = {form: to for form in ("json", "html") if (to := keywords.path(form))}
+    verifies = keywords.flag("verify")
+    keywords.finish()
+    _check_outputs(paths.values(), device, *application.files)
+    chosen = plan_application(application, device)
+    found = verify_application(application, device, chosen) if verifies else None
+    write_together(
+        [(to, page.rendered(form, chosen, application.limits)) for form, to in paths.items()]
+    )
+    _warn([*chosen.warnings, *([found.verdict] if found and not found.bit_exact else [])])
+    return chosen
+
+
+def _compile_application(path: str, keywords: Keywords) -> CompiledApplication:
+    from cascader.application.document import encode_application
+    from cascader.commands.applications.compiling import format_named_by, paths_of
+    from cascader.commands.applications.running import check_settled, compile_with
+
+    output, json = keywords.path("output"), keywords.path("json")
+    application, device = _application(path, keywords, format_named_by(output))
+    given, verifies = (
+        keywords.take("plan", lambda plan: plan),
+        keywords.flag("verify", default=True),
+    )
+    keywords.finish()
+    if given is not None:
+        check_settled({kind: keywords.given(kind) for kind in KINDS})
+    paths = paths_of(application, output)
+    wanted = paths if output else []
+    _check_outputs([*wanted, json], device, *application.files, given)
+    compiled = compile_with(application, device, given, paths, verify=verifies)
+    files = [(to, compiled.files[to]) for to in wanted]
+    write_together(files + ([(json, encode_application(compiled.plan))] if json else []))
+    found = compiled.verification
+    _warn([*compiled.plan.warnings, *([found.verdict] if found and not found.bit_exact else [])])
+    return compiled
 
 
 def _settled(choice: Device | DeviceChoice) -> Device:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeGuard, TypeVar
 
 from msgspec import Struct
 
@@ -77,7 +77,7 @@ class Application:
         return [self.path, *own, *self.device.files]
 
 
-def is_application(model: object) -> bool:
+def is_application(model: object) -> TypeGuard[StrPath]:
     return isinstance(model, str | os.PathLike) and is_toml(model)
 
 

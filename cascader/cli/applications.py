@@ -6,48 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from cascader.cli import flags, output
 from cascader.cli import verify as replay
-from cascader.device.config import DeviceChoice
 from cascader.files import check_outputs, check_reports
-from cascader.limits import Limits
-from cascader.option_forms import options_of
-from cascader.options import Objective, ReadOptions, SearchOptions
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from cascader.application.file import Application, Settings
+    from cascader.checker.findings import Verification
     from cascader.device.description import Device
-
-# The parameters under which `flags` hands each kind of options to a command.
-_PARAMETERS = {
-    DeviceChoice: "setup",
-    Limits: "limits",
-    Objective: "optimise",
-    ReadOptions: "read",
-    SearchOptions: "search",
-}
-
-
-def given_flags() -> Settings:
-    """Just those that were typed, as only they override the file."""
-    context = click.get_current_context()
-    typed = {
-        name: value
-        for name, value in context.params.items()
-        if context.get_parameter_source(name) is not ParameterSource.DEFAULT
-    }
-    return {
-        kind: {
-            option.field: value
-            for option in options_of(kind)
-            if (value := typed.get(f"{parameter}_{option.field}")) is not None
-        }
-        for kind, parameter in _PARAMETERS.items()
-    }
 
 
 def _opened(path: str, container: str | None, *refused: str) -> tuple[Application, Device]:
@@ -61,7 +30,7 @@ def _opened(path: str, container: str | None, *refused: str) -> tuple[Applicatio
     if container == "raw":
         raise click.UsageError("An application's --format is c or tflite.")
     delivery: Settings = {Delivery: {"format": container}} if container else {}
-    application = read_application(path, {**given_flags(), **delivery})
+    application = read_application(path, {**flags.given(), **delivery})
     return application, flags.Setup(*application.device).device()
 
 
@@ -121,7 +90,7 @@ def compile(
     check_reports([json], [*inputs, *paths])
     check_outputs(paths, inputs)
     if plan_file:
-        check_settled(given_flags())
+        check_settled(flags.given())
     with output.working(f"Compiling {Path(path).name}"):
         compiled = compile_with(application, device, plan_file, paths, verify=verify)
     output.write_all(compiled.files | ({json: encode_application(compiled.plan)} if json else {}))
@@ -135,11 +104,9 @@ def compile(
     output.show(*shown, stderr=json == "-")
 
 
-def verify(path: str, result: str) -> None:
+def verify(path: str, result: str) -> Verification:
     from cascader.commands.applications.running import verify_application
 
-    refused = "constants", "tolerance", "allow_unproven"
-    application, device = _opened(path, None, *refused)
+    application, device = _opened(path, None, "constants", "tolerance", "allow_unproven")
     with output.working("Replaying"):
-        found = verify_application(application, device, result)
-    output.show(replay.render(found))
+        return verify_application(application, device, result)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import click
 from msgspec.structs import replace
 
-from cascader.cli import flags, output
+from cascader.cli import applications, flags, output
 from cascader.cli.verify import headline
+from cascader.device.catalogue import is_toml
 from cascader.files import check_outputs
 from cascader.limits import Limits
 from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
@@ -30,6 +31,7 @@ Examples:
   cascader compile model.tflite --board himax-we2 --sram 200KiB -o model_npu.tflite
   cascader compile model.tflite --optimise size -o model_npu.tflite --c-array model.cc
   cascader compile model.tflite --board himax-we2 -o net.c
+  cascader compile application.toml -o app.c
   cascader compile model.tosa --device ethos-u55-128 -o model.npz
   cascader compile model.tflite --plan plan.json -o model_npu.tflite
 """,
@@ -90,11 +92,14 @@ def command(
     json: str | None,
     verify: bool,
 ) -> None:
-    """Compile MODEL (.tflite, .tosa or .te) for an Ethos-U.
+    """Compile MODEL (.tflite, .tosa, .te, or an application's .toml) for an Ethos-U.
 
     A .tflite goes where Vela's output would, and operators that the NPU cannot compute exactly are
     left to the CPU. Generated C calls the driver directly.
     """
+    if is_toml(model):
+        applications.compile(model, container, destination, plan_file, json, verify)
+        return
     from cascader.checker.findings import NOT_REPLAYED
     from cascader.commands.compilable import check_compilable, check_container
     from cascader.commands.compiling import compile_plan, compile_within

@@ -15,6 +15,7 @@ from cascader.options import Objective, ReadOptions, SearchOptions
 
 _Callback = Callable[..., Any]
 _Decorator = Callable[[_Callback], _Callback]
+_UNTYPED = click.core.ParameterSource.DEFAULT
 
 # Not checked here: a missing file is bad input (exit 1), not a fault of usage (exit 2).
 FILE = click.Path(readable=False)
@@ -24,6 +25,8 @@ class _Listed(click.Option):
     """A shared flag, listed in the help under its heading."""
 
     heading = ""
+    kind: type = object
+    field = ""
 
 
 class SectionedCommand(click.Command):
@@ -63,10 +66,10 @@ def typed(form: Form, parse: Callable[[Any], Any] | None = None) -> dict[str, An
     return settings | {"type": FILE} if form.is_path else settings
 
 
-def _click_option(option: Option, name: str, heading: str) -> _Listed:
+def _click_option(option: Option, name: str, heading: str, kind: type) -> _Listed:
     settings = typed(option.flag.form, option.parse)
     flag = _Listed([name, *option.spellings], help=option.flag.help, **settings)
-    flag.heading = heading
+    flag.heading, flag.kind, flag.field = heading, kind, option.field
     return flag
 
 
@@ -90,7 +93,7 @@ def shared(
             given = kind(**{field: value for field, value in own.items() if value is not None})
             return callback(**values, **{parameter: finish(given)})
 
-        flags = [_click_option(option, name, heading) for name, option in fields.items()]
+        flags = [_click_option(option, name, heading, kind) for name, option in fields.items()]
         earlier = getattr(callback, "__click_params__", [])
         vars(run)["__click_params__"] = [*earlier, *reversed(flags)]
         return run
@@ -105,6 +108,18 @@ class Setup(DeviceChoice):
         device = super().device(name)
         output.warn(device.notes)
         return device
+
+
+def given() -> dict[type, dict[str, Any]]:
+    """The shared flags that were typed, by kind and field, as only those override a file."""
+    context = click.get_current_context()
+    found: dict[type, dict[str, Any]] = {}
+    for flag in context.command.params:
+        name = flag.name or ""
+        if isinstance(flag, _Listed) and context.get_parameter_source(name) is not _UNTYPED:
+            kind = DeviceChoice if flag.kind is Setup else flag.kind
+            found.setdefault(kind, {})[flag.field] = context.params[name]
+    return found
 
 
 READING = "Reading the model"

@@ -94,7 +94,7 @@ def command(
     check_reports([csv_path, json_path], [*models, read.constants, *named])
     devices = list(dict.fromkeys(each.device() for each in setups))
     within = [replace(limits, sram_bytes=size) for size in budgets or ()] or [limits]
-    request = SweepRequest(within, optimise, read, search)
+    request = SweepRequest(within, optimise, read, search, flags.given(), bool(names or boards))
     tasks = len(models) * len(devices)
     with _processes(min(jobs, tasks)) as executor, _progress_bar(tasks) as progress:
         rows = sweep_rows(models, devices, request, executor, progress)
@@ -138,4 +138,4 @@ def _progress_bar(total: int) -> Iterator[Callable[[int, int], None]]:
     console = output.console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Planning", total=total)
-        yield lambda done, _: bar.update(task, completed=done)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

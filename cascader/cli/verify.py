@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cascader.cli import flags, output
+from cascader.device.catalogue import is_toml
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -18,6 +19,7 @@ Examples:
   cascader verify model.tflite plan.json
   cascader verify model.tflite model_npu.tflite
   cascader verify model.tflite model_vela.tflite --tolerance 1
+  cascader verify application.toml app.c
 """
 
 
@@ -52,6 +54,11 @@ def command(
     integer_io: bool,
 ) -> None:
     """Replay a plan or a compiled model, byte by byte, and check it against MODEL."""
+    if is_toml(model):
+        from cascader.cli import applications
+
+        output.show(render(applications.verify(model, result)))
+        return
     found = run(
         model,
         result,

@@ -58,10 +58,13 @@ class Keywords:
 
     def options(self, kind: type[_Value], *only: str) -> _Value:
         """`kind`, from the keywords of all its fields, or `only` of some."""
-        declared: type = kind
-        wanted = (each for each in options_of(declared) if not only or each.field in only)
+        return kind(**self.given(kind, *only))
+
+    def given(self, kind: type, *only: str) -> dict[str, Any]:
+        """Just the fields that have a keyword."""
+        wanted = (each for each in options_of(kind) if not only or each.field in only)
         found = {option.field: self.either(option.keywords) for option in wanted}
-        return kind(**{field: value for field, value in found.items() if value is not None})
+        return {field: value for field, value in found.items() if value is not None}
 
     def device(self) -> Device | DeviceChoice:
         """A device that was given whole, or the names that choose one."""

@@ -2,24 +2,26 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from enum import StrEnum
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cascader.application.file import Settings, is_application, read_application
 from cascader.commands.choosing import nearest_plan
 from cascader.commands.keywords import Keywords
 from cascader.commands.planning import Planner, unproven_note
-from cascader.device.config import as_device
+from cascader.device.config import DEFAULT_NPU, as_device
 from cascader.device.description import Device
 from cascader.errors import CascaderError, InputError
 from cascader.judgement import Cause, judge
 from cascader.limits import Limits
-from cascader.options import Goal, ReadOptions, SearchOptions
+from cascader.options import Goal, Objective, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 
 
@@ -41,7 +43,7 @@ _STATUSES: dict[Cause, Status] = {
 
 
 class Row(Struct, frozen=True):
-    """One combination. Only an error has no figures."""
+    """One combination. An error has no figures, and nor has an application that misses a limit."""
 
     model: str
     device: str
@@ -57,11 +59,12 @@ class Row(Struct, frozen=True):
     board: str | None = None
     total_sram_bytes: int | None = None
     warnings: str = ""
+    npu_load: float | None = None  # of an application, which has no cycles or latency of its own
 
 
 def sweep(
     models: Any,
-    devices: Any,
+    devices: Any = None,
     sram_bytes: int | str | Iterable[int | str | None] | None = None,
     *,
     executor: Executor | None = None,
@@ -72,17 +75,19 @@ def sweep(
 
     Models are as `plan` takes them, and so are the `options` of limits, reading and searching. A
     model is searched once for each device, as one task of `executor`. `progress` is told the tasks
-    done and their total.
+    done and their total. An application has its own device and budget, unless others are given.
     """
     keywords = Keywords(**options)
     limits, goal, (read, search) = keywords.limits(), keywords.goal(), keywords.model_options()
+    kinds = Limits, Objective, ReadOptions, SearchOptions
+    given: Settings = {kind: keywords.given(kind) for kind in kinds}
     keywords.finish()
     if limits.sram_bytes is not None and sram_bytes is not None:
         raise InputError("The budgets are given twice. Give them as the third argument.")
     sizes = [Keywords(sram=size).limits().sram_bytes for size in _listed(sram_bytes)]
     budgets = [limits if size is None else replace(limits, sram_bytes=size) for size in sizes]
-    targets = [as_device(device) for device in _listed(devices)]
-    request = SweepRequest(budgets or [limits], goal, read, search)
+    targets = [as_device(DEFAULT_NPU if device is None else device) for device in _listed(devices)]
+    request = SweepRequest(budgets or [limits], goal, read, search, given, devices is not None)
     rows = sweep_rows(_listed(models), targets, request, executor, progress)
     for note in dict.fromkeys(row.warnings for row in rows if row.warnings):
         warnings.warn(note, stacklevel=2)
@@ -94,6 +99,8 @@ class SweepRequest(NamedTuple):
     goal: Goal
     read: ReadOptions
     search: SearchOptions
+    given: Settings  # the options that override an application's file
+    names_devices: bool  # if not, an application is planned for its own
 
 
 def sweep_rows(
@@ -104,7 +111,8 @@ def sweep_rows(
     progress: Callable[[int, int], None] | None,
 ) -> list[Row]:
     sources = [(_name(model, number), model) for number, model in enumerate(models)]
-    tasks = [(name, model, device) for name, model in sources for device in targets]
+    devices = [_devices_of(model, targets, request) for model in models]
+    tasks = [(*source, each) for source, own in zip(sources, devices, strict=True) for each in own]
     budgets, work = request.budgets, partial(_plan_rows, request)
     futures = [executor.submit(work, *task) for task in tasks] if executor else []
     results: list[list[Row]] = []
@@ -119,10 +127,23 @@ def sweep_rows(
     finally:
         for future in futures[len(results) :]:
             future.cancel()
-    if budgets[0].latency_seconds is not None and targets:
-        for first in range(0, len(results), len(targets)):
-            _mark_smallest(results[first : first + len(targets)], targets)
+    for model, own, stop in zip(models, devices, accumulate(map(len, devices)), strict=True):
+        if (
+            len(own) > 1
+            if is_application(model)
+            else own and budgets[0].latency_seconds is not None
+        ):
+            _mark_smallest(results[stop - len(own) : stop], own)
     return [row for rows in results for row in rows]
+
+
+def _devices_of(model: Any, targets: Sequence[Device], request: SweepRequest) -> Sequence[Device]:
+    if request.names_devices or not is_application(model):
+        return targets
+    try:
+        return [read_application(model, request.given).device.device()]
+    except InputError:  # which its task will meet again, and report
+        return targets[:1]
 
 
 def _listed(values: Any) -> list[Any]:
@@ -136,8 +157,39 @@ def _name(model: object, number: int) -> str:
 
 
 def _plan_rows(request: SweepRequest, name: str, model: Any, device: Device) -> list[Row]:
+    if is_application(model):
+        return list(_application_rows(request, name, device))
     planner = Planner(model, device, request.read, request.search)
     return [_row(name, nearest_plan(planner, each, request.goal), each) for each in request.budgets]
+
+
+def _application_rows(request: SweepRequest, path: str, device: Device) -> Iterator[Row]:
+    from cascader.commands.applications.planning import ApplicationPlanner
+    from cascader.commands.applications.refusals import Refusal
+
+    application = read_application(path, request.given)
+    planner = ApplicationPlanner(
+        application, device if request.names_devices else application.device.device()
+    )
+    for budget in request.budgets:
+        limits = application.limits
+        if budget.sram_bytes is not None:
+            limits = replace(limits, sram_bytes=budget.sram_bytes)
+        row = Row(path, device.name, limits.sram_limit(device), Status.OK, board=device.board)
+        try:
+            plan = planner.choose(limits, application.goal, explains=False)
+        except Refusal as refusal:
+            yield replace(
+                row, status=_STATUSES[refusal.cause], message=" ".join(str(refusal).split())
+            )
+        else:
+            own = plan.summary
+            sizes = {
+                "sram_bytes": own.sram_bytes,
+                "total_sram_bytes": own.sram_bytes,
+                "flash_bytes": own.flash_bytes,
+            }
+            yield replace(row, **sizes, npu_load=own.npu_load, warnings=" ".join(plan.warnings))
 
 
 def _row(name: str, plan: Plan, limits: Limits) -> Row:

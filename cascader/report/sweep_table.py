@@ -9,7 +9,9 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from cascader.commands.sweeping import Row, Status
+from cascader.device.catalogue import is_toml
 from cascader.names import printable
+from cascader.report.applications.facts import load
 from cascader.report.tables import Cell, prose, section, table
 from cascader.report.wording import duration, size
 
@@ -24,7 +26,8 @@ def sweep_tables(rows: Sequence[Row]) -> Group:
     sections = []
     for model, own in models.items():
         planned = [_cells(row) for row in own if row.status is not Status.ERROR]
-        headers = ("Device", ">Budget", ">SRAM", ">Flash", ">Latency", "~Result")
+        time = ">NPU load" if is_toml(model) else ">Latency"
+        headers = ("Device", ">Budget", ">SRAM", ">Flash", time, "~Result")
         content: list[RenderableType] = [table(headers, planned)] if planned else []
         content += _remarks(own)
         sections.append(section(model, *content, *_errors(own, name_devices=bool(planned))))
@@ -37,15 +40,28 @@ def _cells(row: Row) -> list[Cell]:
     return [
         f"{row.board} ({row.device})" if row.board else row.device,
         *("none" if each is None else size(each) for each in sizes),
-        duration(row.latency_seconds or 0),
+        _time(row),
         Text("ok, smallest", "bold green") if row.smallest else result,
     ]
 
 
+def _time(row: Row) -> str:
+    if row.latency_seconds is not None:
+        return duration(row.latency_seconds)
+    return "none" if row.npu_load is None else load(row.npu_load)
+
+
 def _remarks(rows: Sequence[Row]) -> list[Text]:
-    obstacles = (row.message for row in rows if row.status is Status.WILL_NOT_RUN)
+    obstacles = (
+        row.message for row in rows if row.status is Status.WILL_NOT_RUN or _is_refusal(row)
+    )
     notes = dict.fromkeys([*obstacles, *(row.warnings for row in rows)])
     return [prose(note, "yellow") for note in notes if note]
+
+
+def _is_refusal(row: Row) -> bool:
+    """Of an application, whose row has no figures to say how far off it is."""
+    return row.status is not Status.ERROR and row.sram_bytes is None
 
 
 def _errors(rows: Sequence[Row], name_devices: bool) -> list[Text]:

@@ -143,7 +143,7 @@ class Menu:
     def _cut(self, whole: Planned, most_cycles: int) -> Planned | None:
         """In calls within its own `max_call`, and that take no longer than this with the margin."""
         device, own = self.device, self.member.search.max_call_seconds
-        limits = [] if own is None else [int(own * device.clock_hz)]
+        limits = [] if own is None else [device.cycles_in(own)]
         if most_cycles < NEVER:
             limits.append(int(most_cycles / (1 + margin_of(device))) - _MOVING_CYCLES)
         if not limits:
