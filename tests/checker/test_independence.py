@@ -1,50 +1,69 @@
-"""The checker shares no stripe geometry, liveness, allocation or timing with the planner."""
+"""The checker shares no stripe geometry, liveness, allocation or timing with the planner.
 
-import ast
+Imports say little, since a method can reach all of those. So these tests watch what really runs.
+"""
+
+import sys
 from pathlib import Path
 
+import pytest
+
 import cascader
+from tests.support.tflite_models import ModelBuilder
 
 PACKAGE = Path(cascader.__file__).parent
-FILES = [PACKAGE / "commands" / "verifying.py", *sorted((PACKAGE / "checker").glob("*.py"))]
-# Values that describe the model, the device and the program; the readers of files; Arm's codec.
-ALLOWED = {
-    *(
-        "errors",
-        "files",
-        "integers",
-        "isolation",
-        "names",
-        "options",
-        "operators",
-        "checker",
-        "frontends",
-    ),
-    *(f"device.{name}" for name in ("config", "description", "memory", "timing", "weights")),
-    *(f"graph.{name}" for name in ("cascader_graph", "part", "rows", "task", "tensor")),
-    *(f"program.{name}" for name in ("plan_file", "plan_io", "steps")),
-    *("containers.compiled", "containers.formats", "backends.backend", "backends.proven"),
-}
+PLANNERS_FOLDERS = ("legalize/", "schedule/", "search/", "lowering/")
+PLANNERS_FILES = ("graph/stripes.py", "graph/maps.py", "backends/synchronise.py")
+TIMING_FILES = ("program/timeline.py", "program/step_costs.py", "device/cycles.py")
 # What a Part offers to the search.
-PLANNERS_OWN = {"reaches", "propagators", "propagate", "job", "calculate_input_stripe_configs"}
+PLANNERS_METHODS = {"reaches", "propagators", "job", "calculate_input_stripe_configs"}
 
 
-def nodes(files=FILES):
-    return [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    builder = ModelBuilder()
+    x = builder.conv(builder.input((1, 16, 16, 3)), 32)
+    x = builder.conv(builder.add(x, builder.depthwise(x)), 4, stride=2)
+    return builder.save(tmp_path_factory.mktemp("independence") / "model.tflite", x)
 
 
-def test_it_imports_only_descriptions_and_readers():
-    modules = {node.module for node in nodes() if isinstance(node, ast.ImportFrom)}
-    modules |= {
-        name.name for node in nodes() if isinstance(node, ast.Import) for name in node.names
+def planners_code_run_by(action):
+    """Pairs of a file and a function. A module's own body only defines things."""
+    seen = set()
+
+    def note(frame, event, _):
+        if event == "call":
+            seen.add(frame.f_code)
+
+    sys.setprofile(note)
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    calls = {
+        (Path(code.co_filename).relative_to(PACKAGE).as_posix(), code.co_name)
+        for code in seen
+        if Path(code.co_filename).is_relative_to(PACKAGE) and code.co_name[0].islower()
     }
-    own = {name.partition(".")[2] for name in modules if name.split(".")[0] == "cascader"}
-    assert "program.steps" in own
-    assert {name for name in own if not {name, name.split(".")[0]} & ALLOWED} == set()
+    return {
+        (file, name)
+        for file, name in calls
+        if file.startswith((*PLANNERS_FOLDERS, *PLANNERS_FILES, *TIMING_FILES))
+        or (file.startswith("graph/") and name in PLANNERS_METHODS)
+    }
 
 
-def test_it_never_asks_a_part_for_its_geometry():
-    """But a user's Part has no other description than the matrices of its propagators."""
-    for file in FILES:
-        used = {node.attr for node in nodes([file]) if isinstance(node, ast.Attribute)}
-        assert used & PLANNERS_OWN == ({"propagators"} if file.name == "pieces.py" else set())
+def test_planning_would_be_noticed(model):
+    files = {file for file, _ in planners_code_run_by(lambda: cascader.plan(model))}
+    for watched in (*PLANNERS_FOLDERS, *PLANNERS_FILES, *TIMING_FILES, "graph/part.py"):
+        assert any(file.startswith(watched) for file in files), watched
+
+
+@pytest.mark.parametrize("device", ["ethos-u55-128", "ethos-u85-256"])
+def test_verifying_runs_none_of_the_planner(model, device, tmp_path):
+    file = tmp_path / "npu.tflite"
+    settings = {"memory_mode": "Shared_Sram", "optimise": "size", "output": file}
+    plan = cascader.compile(model, device, **settings).plan
+    assert any(buffer.mode != "whole" for buffer in plan.buffers)
+    assert planners_code_run_by(lambda: cascader.verify(model, plan)) == set()
+    assert planners_code_run_by(lambda: cascader.verify(model, file)) == set()

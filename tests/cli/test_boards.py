@@ -48,10 +48,10 @@ def test_the_whole_arena_must_fit_the_chip(chain):
     least = plan_of(chain, *board(), "--optimise", "size")["summary"]
     assert plan_of(chain, *board(sram=least["arena_bytes"]))["summary"] == least
     refusal = run("plan", chain, *board(sram=least["arena_bytes"] - 16), status=3).stderr
-    assert f"would take {least['arena_bytes']:,} bytes, and tiny has" in refusal
+    assert f"that tiny has. The least that works is {least['arena_bytes']:,} bytes" in refusal
     sram_only = *board(sram=least["arena_bytes"]), "--memory-mode", "Sram_Only"
-    assert "and the constants" in run("plan", chain, *sram_only, status=3).stderr
-    run("plan", chain, *sram_only, "--sram", least["sram_bytes"])
+    assert "for the constants" in run("plan", chain, *sram_only, status=3).stderr
+    run("plan", chain, *sram_only, "--sram", "1M", status=3)  # no flag adds SRAM to a chip
 
 
 @pytest.mark.parametrize("command", ["plan", "compile"])
@@ -66,7 +66,7 @@ def test_a_system_named_for_another_family_is_warned_of(system, warns):
 
 
 def test_a_refusal_for_sram_names_the_change_that_would_fit(chain):
-    least = plan_of(chain, "--optimise", "size")["summary"]["sram_bytes"]
+    least = plan_of(chain, "--optimise", "size")["summary"]["arena_bytes"]
     refusal = run("plan", chain, "--no-cascade", "--sram", least, status=3).stderr
     assert f"--without the smallest plan takes {least:,} bytes, and fits." in refusal
     refusal = run("plan", chain, "--sram", 64, status=3).stderr

@@ -84,7 +84,7 @@ def test_an_ascii_terminal_gets_ascii_charts(chain):
 
 
 def test_ctrl_c(chain, tmp_path, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("cascader.commands.planning.Planner", interrupt)
@@ -139,7 +139,11 @@ def test_values_that_are_refused(kind, text):
 
 def test_every_option_has_a_flag():
     names = {option.field for kind in (ReadOptions, SearchOptions) for option in options_of(kind)}
-    names |= {"rewrites", "leanness"}  # which a plan records, and no user chooses
+    names |= {
+        "rewrites",
+        "leanness",
+        "overlay_fast_memory",
+    }  # which a plan records, and no user chooses
     assert names >= {*ReadOptions.__struct_fields__, *SearchOptions.__struct_fields__}
 
 

@@ -69,7 +69,7 @@ def test_the_verdict_comes_first_and_agrees_with_the_plan_file(chain):
     assert float(re.search(r"([\d.]+) ms", head)[1]) == pytest.approx(
         summary["cycles"] / 500e3, rel=0.01
     )
-    for label, key in [("SRAM", "sram_bytes"), ("Flash", "flash_bytes"), ("NPU", "cycles")]:
+    for label, key in [("SRAM", "arena_bytes"), ("Flash", "flash_bytes"), ("NPU", "cycles")]:
         assert f"{label} {summary[key]:,} " in words(head)
 
 
@@ -179,10 +179,11 @@ def test_an_operator_better_left_to_the_cpu_comes_with_its_true_gain(tmp_path):
     model = ModelBuilder()
     path = model.save(tmp_path / "m.tflite", model.softmax(model.input((1, 2048))))
     assert "softmax may be better left to the CPU" in words(run("plan", path).stdout)
-    on_cpu = plan_of(path, "--ignore-ops", "SOFTMAX")["summary"]["sram_bytes"]
-    assert on_cpu == 2 * 2048
+    on_cpu = plan_of(path, "--ignore-ops", "SOFTMAX")["summary"]
+    assert on_cpu["sram_bytes"] == 2 * 2048
     verbose = words(run("plan", path, "--verbose").stdout)
-    assert "with --ignore-ops SOFTMAX the smallest plan takes 4 KiB" in verbose
+    kibibytes = on_cpu["arena_bytes"] / 1024
+    assert f"with --ignore-ops SOFTMAX the smallest plan takes {kibibytes:.1f} KiB" in verbose
 
 
 def test_a_float_model_opens_with_the_need_to_quantise(tmp_path):

@@ -71,21 +71,24 @@ def test_another_plan_is_taken_when_only_the_file_is_too_large():
 
 def test_constants_in_sram_count_as_sram():
     flags = saved(weights_on_both_sides), "--memory-mode", "Sram_Only", "--optimise", "size"
-    summary = plan_of(*flags)["summary"]
-    total = summary["arena_bytes"] + summary["flash_bytes"]
-    report = run("plan", *flags, "--sram", summary["arena_bytes"], columns=200).stdout
-    shown = figures(report)
-    assert (shown["Arena"], shown["Constants"]) == (summary["arena_bytes"], summary["flash_bytes"])
-    assert (shown["SRAM"], "Flash" in shown, "fits" in report) == (total, False, False)
-    assert f"exceeded by {summary['flash_bytes']:,}" in report
-    assert "model.tflite fits" in run("plan", *flags, "--sram", total).stdout
+    arena_bytes = figures(compiled(*flags).stdout)["Arena"]
+    file_bytes = Path("out.tflite").stat().st_size
+    report = run("plan", *flags, "--sram", arena_bytes + file_bytes, columns=200).stdout
+    assert "model.tflite fits" in report
+    assert figures(report) == {
+        "SRAM": arena_bytes + file_bytes,
+        "Arena": arena_bytes,
+        "Constants": file_bytes,
+    }
+    refusal = run("plan", *flags, "--sram", arena_bytes + file_bytes - 1, status=3).stderr
+    assert f"{file_bytes:,} for the constants" in refusal
 
 
-def test_the_reserve_that_is_advised_keeps_the_arena_within_the_limit():
+def test_the_search_leaves_room_for_the_runtime():
     path = saved(weights_on_both_sides)
     limit = plan_of(path)["summary"]["sram_bytes"]
-    advice = re.search(r"add (--reserve \d+)", words(run("plan", path, "--sram", limit).stdout))
-    assert plan_of(path, "--sram", limit, *advice[1].split())["summary"]["arena_bytes"] <= limit
+    compiled(path, "--sram", limit)
+    assert micro().allocates(Path("out.tflite").read_bytes(), limit)
 
 
 def test_with_dedicated_sram_one_figure_is_the_arena():
