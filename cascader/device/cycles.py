@@ -169,9 +169,12 @@ def _by_micro_block(device: Device, demand: Demand, shapes: Ints) -> list[tuple[
     return list(groups.items())
 
 
+def typical_command_bytes(job: Job) -> int:
+    return _CHAINED_COMMAND_BYTES * (1 + len(job.chain)) if job.chain else TYPICAL_COMMAND_BYTES
+
+
 def _with_commands(device: Device, job: Job, cost: Cost) -> Amount:
-    size = _CHAINED_COMMAND_BYTES * (1 + len(job.chain)) if job.chain else TYPICAL_COMMAND_BYTES
-    fetch, issue_cycles = command_cost(device, size)
+    fetch, issue_cycles = command_cost(device, typical_command_bytes(job))
     port = cost.ports[fetch.port] + fetch.bus_cycles
     return np.maximum(np.maximum(cost.cycles, port), issue_cycles)
 

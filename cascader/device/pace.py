@@ -50,3 +50,13 @@ class Pace(NamedTuple):
         return Wake(
             end, body_end, end - self.frees_array, end - self.frees_output, self.block_cycles
         )
+
+
+def head_start(before: Pace, pace: Pace, block_dependency: int) -> float:
+    """How long before the end of one kernel the next may start."""
+    return -float(max(pace.start_limits(before.wake(0, -before.tail), block_dependency)))
+
+
+def bus_share(cycles: float, busy_cycles: float) -> float:
+    """What a DMA gets of a port beside a kernel: all that is left, but no less than the kernel."""
+    return max(cycles - busy_cycles, busy_cycles)

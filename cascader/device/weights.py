@@ -11,13 +11,13 @@ from cascader.device.blocks import usual_dataflow
 from cascader.device.datapath import WeightOrder, datapath_of
 from cascader.device.description import Device, Npu
 from cascader.device.job import Dataflow, WeightFormat
-from cascader.device.memory import ALIGNMENT
+from cascader.device.memory import ALIGNMENT, BRICK
 from cascader.integers import ceil_div, round_up
 from cascader.operators.npu import Filter, Operation
 
 SCALE_BYTES = 10  # per output channel: a bias, a multiplier and a shift
-_SAMPLE_WEIGHTS = 2048
-_SAMPLE_CHANNELS = 16
+_SAMPLE_WEIGHTS = 4096
+_SAMPLE_CHANNELS = 8
 
 Extent = tuple[int, int]  # offset and length, in bytes
 
@@ -87,11 +87,12 @@ def estimate_bytes_per_channel(device: Device, filter: Filter, operation: Operat
     estimates = _encodings(filter).estimates
     if order not in estimates:
         rows = min(channels, round_up(ceil_div(_SAMPLE_WEIGHTS, taps * depth), _SAMPLE_CHANNELS))
-        columns = min(depth, round_up(ceil_div(_SAMPLE_WEIGHTS, taps * rows), 32))
-        sample = filter.weights[np.arange(rows) * channels // rows]
-        sample = sample[..., np.arange(columns) * depth // columns]
-        (stream,) = order.in_one_stream().encode(sample, rows)
-        estimates[order] = len(stream) * depth / (rows * columns)
+        chosen = (2 * np.arange(rows) + 1) * channels // (2 * rows)
+        if rows < channels:  # pruning leaves channels very unlike, so take some of every density
+            densities = np.count_nonzero(filter.weights.reshape(channels, -1), axis=1)
+            chosen = np.sort(densities.argsort(kind="stable")[chosen])
+        (stream,) = order.in_one_stream().encode(filter.weights[chosen], round_up(rows, BRICK))
+        estimates[order] = len(stream) / rows
     return estimates[order]
 
 

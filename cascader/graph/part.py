@@ -23,7 +23,6 @@ from cascader.errors import InputError
 from cascader.graph.maps import Axes, axes_of, on_axes
 from cascader.graph.performance import BlockConfig, BufferMode, PerformanceInfo
 from cascader.graph.stripes import AxisMap, Propagator, StripeConfig, whole_axis
-from cascader.graph.task import Home
 from cascader.graph.task import NpuTask as NpuTask
 from cascader.graph.tensor import Dims, Tensor
 from cascader.operators.geometry import Shape
@@ -154,7 +153,6 @@ class EthosuPart(Part):
     """One NPU operation."""
 
     target = Target.NPU
-    _job: Job | None = None
 
     def __init__(
         self,
@@ -180,15 +178,9 @@ class EthosuPart(Part):
         part.device, part._propagators = device, None
         return part
 
-    def estimating(self, homes: Sequence[Home], weight_memory: Memory) -> Self:
-        """The same Part with its operands elsewhere. It estimates cycles, and counts no bytes."""
-        part = copy(self)
-        part._job = self.task.job(self._device, homes, weight_memory)
-        return part
-
     def blocks(self, shapes: Sequence[Shape]) -> list[Block]:
         """The best block for steps of each shape."""
-        return best_blocks(self._device, self._job or self._job_in_sram(), shapes)
+        return best_blocks(self._device, self._job_in_sram(), shapes)
 
     def get_stripe_align_hint(self) -> list[int]:
         quantum = self.task.reaches[0].rows.upscale
@@ -205,8 +197,6 @@ class EthosuPart(Part):
         steps = self._steps(stripe_config, buffer_mode)
         blocks = dict(zip(steps, self.blocks(list(steps)), strict=True))
         cycles = sum(blocks[shape].cycles * count for shape, count in steps.items())
-        if self._job:
-            return PerformanceInfo(cycles, (), 0, None)
         block, task = blocks[max(steps)], self.task
         one = cost_block(self._device, self._job_in_sram(), block.shape, *block[:2])
         shapes = Shape(*map(Reach.size_for, task.reaches[0], block.shape)), block.shape

@@ -1,5 +1,6 @@
 """What the NPU does for one Part: its operation, and the regions that it reads and writes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from cascader.operators.geometry import NO_PADDING, Padding
 from cascader.operators.npu import ELEMENT_BYTES, ELEMENTWISE, Filter, Operation
 from cascader.operators.reach import Reaches, reaches
 
+_SIZE_STEP = 1.01
 Home = tuple[Memory, Layout]
 
 
@@ -78,8 +80,9 @@ class NpuTask:
         job = Job(self.operation, self.reads[0].shape.depth, ifm, ofm, ifm2, chain=chain)
         if self.filter is None:
             return job
-        # Two digits are as good as the estimate, and let similar layers share their costs.
-        per_channel = float(f"{estimate_bytes_per_channel(device, self.filter, self.operation):.2}")
+        # This is as fine as the estimate, and lets similar layers share their costs.
+        estimate = estimate_bytes_per_channel(device, self.filter, self.operation)
+        per_channel = _SIZE_STEP ** round(math.log(max(estimate, 1e-3), _SIZE_STEP))
         formats = other_formats(device, self.filter, self.operation)
         pixels = self.write.shape.height * self.write.shape.width if formats else 0
         weights = weight_memory, per_channel, formats, pixels

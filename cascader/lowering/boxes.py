@@ -70,6 +70,11 @@ class _Pieces(NamedTuple):
     stripe: Ints
 
 
+def rows_of_steps(interleaving: Interleaving, index: int) -> Ranges:
+    """Those of a stage's steps in one pass."""
+    return _pieces(interleaving, index).rows
+
+
 def _stripes(interleaving: Interleaving, index: int) -> Ranges:
     rows, height = interleaving.lanes[index].rows, interleaving.problem.stages[index].shape.height
     return Ranges(height - rows.stop, height - rows.start) if interleaving.upward else rows

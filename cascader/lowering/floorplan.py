@@ -1,13 +1,20 @@
 """Where a schedule's feature maps lie, and where each cascade has room kept for its weights.
 
-Time is counted in slots, one per cascade.
+Each cascade has a slot. Addresses are found in a finer time, that of *passes*: a cascade makes one
+for each slice of channels. A large load that is to run ahead has its bytes booked from the pass in
+which it starts, since it would seldom find a hole by luck.
 """
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 from cascader.device.memory import Memory
-from cascader.lowering.placement import Claim, Sharing, live_bytes, may_run_down, place
+from cascader.integers import ceil_div
+from cascader.lowering.claims import Claim, Sharing, live_bytes
+from cascader.lowering.placement import may_run_down, place
 from cascader.lowering.runs import Directions, Runs, StageWork
 from cascader.schedule.cascade import WHOLE, Cascade, Schedule
 from cascader.schedule.interleaving import Interleaving
@@ -27,11 +34,21 @@ class Plot(NamedTuple):
     ring: Ring | None = None
 
 
+class Booking(NamedTuple):
+    """SRAM for the weights that some stages use in one pass, and for their loads before it."""
+
+    stages: tuple[int, ...]
+    size: int
+    first: int  # passes, counted through the whole schedule
+    last: int
+
+
 class Slot(NamedTuple):
     cascade: Cascade
     interleaving: Interleaving | None  # as the addresses call for; None for a whole CPU operator
     work: dict[int, StageWork]
     weights_offset: int  # of the room that is kept for buffered weights
+    in_room: tuple[int, ...] = ()  # the buffered stages that have no booking
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +58,7 @@ class Floorplan:
     slots: list[Slot]
     sram_bytes: int
     crowded_slot: int | None  # where room ran out, if `sram_bytes` is above the budget
+    bookings: dict[Booking, int]  # with their offsets
 
     @property
     def schedule(self) -> Schedule:
@@ -51,22 +69,21 @@ def lay_out(
     runs: Runs,
     schedule: Schedule,
     budget_bytes: int,
-    wish_bytes: int | None = None,
-    early_rooms: bool = False,
+    bookings: Sequence[Booking] = (),
 ) -> Floorplan:
-    """Places the schedule within the budget, and within `wish_bytes` if that is easy.
-
-    `early_rooms` makes sure of a hole for loading one cascade ahead, but breaks up the others.
-    """
+    """Places the schedule within the budget, or else as low as it can."""
     plots = _unplaced(runs, schedule)
     in_sram = [storage for storage, plot in plots.items() if plot.memory is Memory.SRAM]
     position = {storage: index for index, storage in enumerate(in_sram)}
     requests = [Claim(plots[s].size, plots[s].first, plots[s].last) for s in in_sram]
-    for slot, cascade in enumerate(schedule):
-        _add_requests(runs, cascade, slot, position, requests)
-    if early_rooms:
-        _open_early(requests, range(len(in_sram) + 1, len(requests), 2), budget_bytes)
-    placement = place(requests, budget_bytes, wish_bytes)
+    booked = {index for booking in bookings for index in booking.stages}
+    in_rooms = [tuple(i for i in cascade.buffered if i not in booked) for cascade in schedule]
+    for slot, (cascade, in_room) in enumerate(zip(schedule, in_rooms, strict=True)):
+        _add_requests(runs, cascade._replace(buffered=in_room), slot, position, requests)
+    starts = [0, *accumulate(count_passes(runs.problem, each) for each in schedule), 1]
+    requests = [Claim(n, starts[a], starts[b + 1] - 1, its) for n, a, b, its in requests]
+    claims = [*requests, *(Claim(*booking[1:]) for booking in bookings)]
+    placement = place(claims, budget_bytes, quickly=bool(bookings))
     offsets = dict(zip(in_sram, placement.offsets, strict=False))
     for memory in (Memory.DRAM, Memory.IO, Memory.STREAM):
         if own := {storage: plot for storage, plot in plots.items() if plot.memory is memory}:
@@ -78,13 +95,21 @@ def lay_out(
         rings, room = (placement.offsets[len(in_sram) + 2 * slot + n] for n in (0, 1))
         if directions := runs.directions(cascade):
             interleaving = _direction(directions, plots, rings)
-            slots.append(
-                Slot(cascade, interleaving, _work(runs, cascade, interleaving, False), room)
-            )
+            work = _work(runs, cascade, interleaving, False)
+            slots.append(Slot(cascade, interleaving, work, room, in_rooms[slot]))
             plots |= _ring_plots(interleaving, slot, rings, directions.downward.block.size)
         else:
             slots.append(Slot(cascade, None, {}, room))
-    return Floorplan(runs, plots, slots, placement.height, placement.crowded_slot)
+    crowded = placement.crowded_slot
+    if crowded is not None:
+        crowded = bisect_right(starts, crowded, hi=len(schedule)) - 1
+    addresses = dict(zip(bookings, placement.offsets[len(requests) :], strict=True))
+    return Floorplan(runs, plots, slots, placement.height, crowded, addresses)
+
+
+def count_passes(problem: Problem, cascade: Cascade) -> int:
+    depth = cascade.tiling.depth
+    return ceil_div(problem.stages[cascade.last].shape.depth, depth) if depth else 1
 
 
 def room_bytes(cascade: Cascade, work: dict[int, StageWork]) -> int:
@@ -120,15 +145,6 @@ def _add_requests(
         requests[index] = requests[index]._replace(
             sharing=directions.sharing(number, position[source])
         )
-
-
-def _open_early(requests: list[Claim], rooms: range, budget_bytes: int) -> None:
-    """Each room for weights lasts from the slot before its own, if the budget allows."""
-    live = live_bytes(requests)
-    for index in rooms:
-        size, slot, _, _ = requests[index]
-        if size and slot and live[slot - 1] + size <= budget_bytes:
-            requests[index] = Claim(size, slot - 1, slot)
 
 
 def _work(

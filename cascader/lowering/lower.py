@@ -2,7 +2,6 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,8 +35,6 @@ from cascader.program.steps import (
 from cascader.schedule.interleaving import Interleaving
 from cascader.schedule.problem import Stage, Storage
 from cascader.schedule.rings import Ring
-
-_BUSY_SHARE = 0.6  # of a step; a load beside it would gain less than it takes from the step
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +75,10 @@ class _Lowering:
         self.flash = Flash(self.graph, self.buffers)
         self.tables = TableMemory()
         self.steps: list[Step] = []
-        self.step_cycles: list[int] = []
-        self.streaming: set[int] = set()  # the steps whose own weights keep the flash busy
+        self.shares: list[float] = []  # the cycles of loading that fit beside each step
+        self.quiet: set[int] = set()
+        self.passes: list[int] = []  # the position at which each starts
+        self.bookings = {(i, b.last): b for b in floorplan.bookings for i in b.stages}
         self.loads: list[Load] = []
         self.copies: dict[Load, int] = {}  # the buffer that each load of weights fills
         self.positions = 0, 0  # the first and last of the current cascade
@@ -92,6 +91,7 @@ class _Lowering:
         starts = [0]
         for slot in self.floorplan.slots:
             if slot.interleaving is None:
+                self.passes.append(len(self.steps))
                 self._add_cpu_step(self._whole_step(slot.cascade.first))
             else:
                 self._add_cascade(slot)
@@ -103,7 +103,7 @@ class _Lowering:
             for plot in self.floorplan.plots.values()
             if plot.memory is Memory.SRAM and self.loads
         ]
-        schedule_loads(self.loads, self.step_cycles, self.streaming, tenants, budget_bytes)
+        schedule_loads(self.loads, self.shares, self.quiet, tenants, budget_bytes)
         steps = self._with_loads()
         program = synchronise(Program(tuple(self.buffers), tuple(steps)), self.device)
         return Lowered(self.floorplan, program, self.flash.encoded_weight_bytes)
@@ -124,13 +124,15 @@ class _Lowering:
     def _add_cpu_step(self, step: CpuStep) -> None:
         self.tables.lose(len(self.steps))
         self.steps.append(step)
-        self.step_cycles.append(step.cycles)
+        self.shares.append(0)
         self.stream_start = len(self.steps)
 
     def _add_cascade(self, slot: Slot) -> None:
         found: dict[tuple[int, int], _Weights] = {}
         boxes = self.floorplan.runs.boxes(slot.interleaving)
         self.positions = len(self.steps), len(self.steps) + len(boxes) - 1
+        if slot.cascade.quiet:
+            self.quiet.update(range(len(self.steps), len(self.steps) + len(boxes)))
         own = {
             index: striped_steps(
                 self.problem.stages[index],
@@ -141,7 +143,10 @@ class _Lowering:
             for index, work in slot.work.items()
             if self.problem.stages[index].task is None
         }
+        channel = None
         for box in boxes:
+            if channel != (channel := box.origin.depth):
+                self.passes.append(len(self.steps))
             if box.stage in own:
                 self._add_cpu_step(next(own[box.stage]))
                 continue
@@ -185,10 +190,8 @@ class _Lowering:
             step = replace(step, ofm=as_stored(box.ofm, step.operation))
         if step.operation.resampling:
             step = replace(step, padding=NO_PADDING, phase=_phase(stage.task, box))
-        if work.bus_cycles > work.block.cycles * _BUSY_SHARE:
-            self.streaming.add(len(self.steps))
         self.steps.append(step)
-        self.step_cycles.append(work.block.cycles * box.ofm.shape.height // work.stripe.height)
+        self.shares.append(work.load_cycles * box.ofm.shape.height / work.stripe.height)
 
     def _weights(self, slot: Slot, box: Box, work: StageWork) -> _Weights:
         task, piece = self.problem.stages[box.stage].task, work.slices[box.origin.depth]
@@ -222,18 +225,25 @@ class _Lowering:
         return box._replace(inputs=tuple(inputs))
 
     def _load_weights(self, slot: Slot, box: Box, source: Span, part: int) -> Load:
-        cascade, position = slot.cascade, len(self.steps)
-        sizes = (slot.work[index].buffer_bytes * cascade.copies for index in cascade.buffered)
-        homes = dict(zip(cascade.buffered, accumulate(sizes, initial=0), strict=False))
-        turn = (
-            box.origin.depth // cascade.tiling.depth % cascade.copies if cascade.tiling.depth else 0
-        )
-        home = slot.weights_offset + homes[box.stage] + turn * slot.work[box.stage].buffer_bytes
+        position, booked_from = len(self.steps), None
+        cascade = slot.cascade._replace(buffered=slot.in_room)
         end = slot.weights_offset + room_bytes(cascade, slot.work)
         room = Tenant(slot.weights_offset, end, *self.positions)
+        if booking := self.bookings.get((box.stage, len(self.passes) - 1)):
+            before = booking.stages[: booking.stages.index(box.stage)]
+            home = self.floorplan.bookings[booking]
+            home += sum(slot.work[i].slices[box.origin.depth].layout.size for i in before)
+            booked_from = self.passes[booking.first]
+        else:
+            before = slot.in_room[: slot.in_room.index(box.stage)]
+            turn = box.origin.depth // (cascade.tiling.depth or 1) % cascade.copies
+            home = room.start + room_bytes(cascade._replace(buffered=before), slot.work)
+            home += turn * slot.work[box.stage].buffer_bytes
         earliest = self.stream_start if self.early else position
         cycles = dma_cycles(self.device, Memory.FLASH, Memory.SRAM, source.length)
-        self.loads.append(Load(source, part, cycles, earliest, position, position, home, room))
+        self.loads.append(
+            Load(source, part, cycles, earliest, position, position, home, room, booked_from)
+        )
         self.copies[self.loads[-1]] = len(self.buffers)
         self.buffers.append(self.buffers[source.buffer])  # moved to SRAM once it has an address
         return self.loads[-1]

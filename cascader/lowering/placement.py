@@ -7,34 +7,15 @@ search takes the buffers in order of birth and tries each at the ends of the gap
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 from cascader.device.memory import ALIGNMENT
 from cascader.integers import round_up
-from cascader.schedule.overlap import saved_bytes
+from cascader.lowering.claims import Claim, Sharing, live_bytes
+from cascader.lowering.stacking import MOST_CLAIMS, stacked
 
 _TRIES_PER_REQUEST = 12
 _BISECTIONS = 5
-
-
-class Sharing(NamedTuple):
-    """How a buffer may lie over an older one, `source`, which dies as this one is filled.
-
-    A cascade runs one way, so all buffers that are born together must take the same side.
-    """
-
-    source: int
-    below_bytes: int | None = None  # if it starts at least this far below the source's start
-    above_bytes: int | None = None  # if it ends at least this far above the source's end
-    in_place: bool = False  # if it starts exactly where the source does
-
-
-class Claim(NamedTuple):
-    size: int
-    first: int  # slots of time, inclusive
-    last: int
-    sharing: Sharing | None = None
 
 
 class Placement(NamedTuple):
@@ -43,40 +24,17 @@ class Placement(NamedTuple):
     crowded_slot: int | None  # if `height` is above the target, where room ran out
 
 
-def live_bytes(requests: Sequence[Claim]) -> list[int]:
-    """The least memory that each slot needs, with every permitted overlap used in full."""
-    changes = [0] * (max((request.last for request in requests), default=0) + 2)
-    tenants: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    for request in sorted(requests, key=lambda each: each.last):
-        changes[request.first] += request.size
-        changes[request.last + 1] -= request.size
-        if sharing := request.sharing:
-            leads = [0] if sharing.in_place else [sharing.below_bytes, sharing.above_bytes]
-            lead = min(each for each in leads if each is not None)
-            tenants[request.first, sharing.source].append((request.size, lead))
-    for (slot, source), sizes_and_leads in tenants.items():
-        saved = saved_bytes(requests[source].size, sizes_and_leads)
-        changes[slot] -= saved
-        changes[slot + 1] += saved
-    return list(accumulate(changes))[:-1]
-
-
-def place(requests: Sequence[Claim], target_bytes: int, wish_bytes: int | None = None) -> Placement:
-    """Offsets that stay within `target_bytes` if that can be found, and else as low as can be.
-
-    It makes one try for `wish_bytes` first.
-    """
+def place(requests: Sequence[Claim], target_bytes: int, *, quickly: bool = False) -> Placement:
+    """Offsets that stay within `target_bytes` if that can be found, and else as low as can be."""
     placer = _Placer(requests)
-    offsets = placer.largest_first()
-    height = placer.height(offsets)
     live = live_bytes(requests)
     bound = max(live)
     crowded = live.index(bound)
+    may_stack = 0 < len(placer.by_birth) <= MOST_CLAIMS
+    offsets = stacked(requests, target_bytes) if quickly and may_stack else placer.largest_first()
+    height = placer.height(offsets)
     low = goal = max(bound, target_bytes) // ALIGNMENT * ALIGNMENT
-    wish = low if wish_bytes is None else max(bound, wish_bytes)
-    if wish < min(low, height) and (found := placer.within(wish)[0]) is not None:
-        return Placement(found, placer.height(found), None)
-    for attempt in range(_BISECTIONS + 1):
+    for attempt in range(0 if quickly else _BISECTIONS + 1):
         if height <= low:
             break
         found, stuck = placer.within(goal)
@@ -85,6 +43,9 @@ def place(requests: Sequence[Claim], target_bytes: int, wish_bytes: int | None =
         else:
             low = goal + ALIGNMENT
             crowded = stuck if attempt == 0 and bound <= target_bytes else crowded
+            if attempt == 0 and may_stack:
+                offsets = min(offsets, stacked(requests, goal), key=placer.height)
+                height = placer.height(offsets)
         # A miss is usually a near one, so look close to the bound first.
         goal = low + round_up((height - low) // 8, ALIGNMENT)
     return Placement(offsets, height, crowded if height > target_bytes else None)

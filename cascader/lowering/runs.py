@@ -1,16 +1,14 @@
 """What is known of a cascade before any address is: its stripes, blocks and slices of weights."""
 
-import math
 from functools import cache
 from typing import NamedTuple
 
-from cascader.device.cycles import Block
+from cascader.device.cycles import TYPICAL_COMMAND_BYTES, Block, best_blocks, command_cost
 from cascader.device.job import Dataflow
-from cascader.device.pace import Pace
+from cascader.device.pace import Pace, bus_share, head_start
 from cascader.device.weights import SliceLayout, slice_layout
-from cascader.integers import ceil_div
 from cascader.lowering.boxes import boxes_of, channel_slices, largest_step
-from cascader.lowering.placement import Sharing
+from cascader.lowering.claims import Sharing
 from cascader.operators.geometry import Shape
 from cascader.program.steps import Encoding
 from cascader.schedule.cascade import Cascade, Tiling
@@ -31,7 +29,7 @@ class StageWork(NamedTuple):
     block: Block  # of a stage without a task, all its stripes together
     slices: dict[int, WeightSlice]  # of its weights, by first channel
     buffer_bytes: int  # for the largest of those, or for its constant operand
-    bus_cycles: float = 0  # for which one step reads weights from flash
+    load_cycles: float = 0  # of loading that fit beside one step
 
 
 class Directions(NamedTuple):
@@ -57,15 +55,23 @@ class Runs:
         self.buffer_ids = {storage: n for n, storage in enumerate(problem.storages.values())}
         self.boxes = cache(lambda interleaving: boxes_of(interleaving, self.buffer_ids))
         self.work = cache(self._work)
+        self.interleaving = cache(self._grown)
         self._directions = cache(self._both_ways)
 
     def directions(self, cascade: Cascade) -> Directions | None:
         """None for a stage on the CPU."""
         return self._directions(cascade.first, cascade.last, cascade.tiling)
 
+    def _grown(self, first: int, last: int, tiling: Tiling) -> Interleaving | None:
+        """Downwards, if the stages can run that way."""
+        shorter: Interleaving | None = Interleaving(self.problem, last, tiling)
+        if first < last:
+            shorter = self.interleaving(first + 1, last, tiling)
+        return shorter and shorter.extended()
+
     def _both_ways(self, first: int, last: int, tiling: Tiling) -> Directions | None:
         cascade = Cascade(first, last, tiling)
-        downward = Interleaving.of(self.problem, cascade)
+        downward = self.interleaving(first, last, tiling)
         if downward is None:
             return None
         overlaps = overlaps_of(downward)
@@ -83,7 +89,7 @@ class Runs:
         if stage.task is None:
             cycles = interleaving.own_cycles(index)
             return StageWork(stripe, Block(stripe, Dataflow(), cycles, Pace(0, cycles)), {}, 0)
-        [block] = stage.placed(interleaving.layouts, buffered).blocks([stripe])
+        [block] = best_blocks(device, stage.job(device, interleaving.layouts, buffered), [stripe])
         slices = {}
         if stage.task.filter is not None:
             part = self.problem.graph.get_part_id(stage.part)
@@ -99,11 +105,11 @@ class Runs:
         sizes = (
             [stage.constant.size] if stage.constant else [s.layout.size for s in slices.values()]
         )
-        size, passes = max(sizes, default=0), math.prod(map(ceil_div, stripe[:2], block.shape[:2]))
-        streamed_bytes = size * passes if slices and not buffered else 0
-        return StageWork(
-            stripe, block, slices, size, streamed_bytes / device.constant_bus.bytes_per_cycle
+        busy = (
+            block.pace.external_cycles + command_cost(device, TYPICAL_COMMAND_BYTES)[0].bus_cycles
         )
+        paced = block.cycles - head_start(block.pace, block.pace, 1)
+        return StageWork(stripe, block, slices, max(sizes, default=0), bus_share(paced, busy))
 
 
 def _rings_fit(inner: Interleaving, outer: Interleaving) -> bool:

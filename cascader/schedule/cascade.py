@@ -33,6 +33,7 @@ class Cascade(NamedTuple):
     tiling: Tiling = WHOLE
     buffered: tuple[int, ...] = ()  # the stages whose weights or constant are copied to SRAM
     copies: int = 1  # of each stage's weight buffer; with 2, a slice loads while another is used
+    quiet: bool = False  # it needs the bus itself, so no later cascade's load starts beside it
 
     @property
     def stages(self) -> range:

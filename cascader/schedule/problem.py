@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cascader.backends import proven
 from cascader.backends.combinations import Role
 from cascader.device.description import Device
+from cascader.device.job import Job
 from cascader.device.memory import ALIGNMENT, BRICK, Layout, Memory
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.maps import axes_of
@@ -84,7 +85,6 @@ class Stage:
     """A Part that does work. An NPU operation has a task, and writes one region."""
 
     part: Part
-    on_maps: EthosuPart | None  # an NPU Part as the search asks it
     task: NpuTask | None
     reads: tuple[Access, ...]
     writes: tuple[Access, ...]
@@ -129,15 +129,15 @@ class Stage:
         """Of a Part without a task, when it runs whole."""
         return own_parts.whole_cycles(self.part)
 
-    def placed(self, in_sram: Mapping[Storage, Layout], buffered: bool) -> EthosuPart:
-        """Its Part, when `in_sram` are in SRAM and all other tensors in their own memory."""
-        assert self.on_maps is not None
+    def job(self, device: Device, in_sram: Mapping[Storage, Layout], buffered: bool) -> Job:
+        """Its task, when `in_sram` are in SRAM and all other tensors in their own memory."""
+        assert self.task is not None
         copied = self.constant if buffered else None
         homes = [
             (Memory.SRAM if s in in_sram or s is copied else s.memory, in_sram.get(s, s.layout))
             for s in (access.storage for access in (*self.reads, *self.writes))
         ]
-        return self.on_maps.estimating(homes, Memory.SRAM if buffered else Memory.FLASH)
+        return self.task.job(device, homes, Memory.SRAM if buffered else Memory.FLASH)
 
 
 class Arrangement(NamedTuple):
@@ -280,13 +280,13 @@ class Problem:
         if not isinstance(part, EthosuPart):
             divisible = self._has_stripes(part)
             reaches = self._own_reaches(part) if divisible else ()
-            return Stage(part, None, None, tuple(reads), tuple(writes), reaches, divisible)
-        on_maps, reaches = self._mapped(part)
+            return Stage(part, None, tuple(reads), tuple(writes), reaches, divisible)
+        reaches = self._mapped(part)
         npu, operation = self.device.npu, part.task.operation
         divisible = self.options.allow_unproven or proven.admits_stripes(npu, operation)
         if operation.resampling:  # at most ratios its phase differs from one stripe to the next
             divisible &= all(axis.stride for axis in reaches[0])
-        return Stage(part, on_maps, part.task, tuple(reads), tuple(writes), reaches, divisible)
+        return Stage(part, part.task, tuple(reads), tuple(writes), reaches, divisible)
 
     def _own_reaches(self, part: Part) -> tuple[Reaches, ...]:
         """Slices of channels pass straight through a cascade, or else take all the channels."""
@@ -298,9 +298,9 @@ class Problem:
             for each, (_, _, depth) in zip(reaches_of(part, reads, written), reads, strict=True)
         )
 
-    def _map(self, part: EthosuPart) -> tuple[EthosuPart, tuple[Reaches, ...]]:
+    def _map(self, part: EthosuPart) -> tuple[Reaches, ...]:
         on_maps, task = part.on_maps(self.device), part.task
-        return on_maps, reaches_of(on_maps, [read.shape for read in task.reads], task.write.shape)
+        return reaches_of(on_maps, [read.shape for read in task.reads], task.write.shape)
 
 
 class Use(NamedTuple):

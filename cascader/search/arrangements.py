@@ -2,13 +2,13 @@
 
 from collections import Counter
 
+from cascader.device.cycles import best_blocks
 from cascader.device.description import Device
 from cascader.device.memory import BRICK, Layout
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.tensor import Tensor
 from cascader.options import SearchOptions
 from cascader.schedule.problem import Arrangement, Problem, Stage
-from cascader.search.estimates import whole_cycles
 from cascader.search.order import other_orders
 from cascader.search.side_effects import loose_ends_outside
 
@@ -45,7 +45,7 @@ def _layouts(compact: Problem) -> list[Problem]:
         <= floor
     }
     problems = [compact.but(padded_bricks=frozenset(free)) if free else compact]
-    total = sum(_cycles(stage) for stage in compact.stages if stage.task)
+    total = sum(_cycles(compact.device, stage) for stage in compact.stages if stage.task)
     if sum(gain for tensor, gain in gains.items() if tensor not in free) > _WORTH_A_SEARCH * total:
         problems.append(compact.but(padded_bricks=frozenset(gains)))
     return problems
@@ -61,13 +61,13 @@ def _brick_gains(compact: Problem, padded: Problem) -> dict[Tensor, float]:
             if access.storage.layout is Layout.NHCWB16 and access.storage.shape.depth % BRICK
         ]
         for tensor in changed:
-            gain = _cycles(before) - _cycles(after)
+            gain = _cycles(compact.device, before) - _cycles(compact.device, after)
             gains[tensor] += gain // len(changed)
     return dict(+gains)
 
 
-def _cycles(stage: Stage) -> int:
-    return whole_cycles(stage.placed({}, buffered=True))
+def _cycles(device: Device, stage: Stage) -> int:
+    return best_blocks(device, stage.job(device, {}, buffered=True), [stage.shape])[0].cycles
 
 
 def _pressure(problem: Problem) -> int:

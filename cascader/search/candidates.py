@@ -1,278 +1,343 @@
-"""Which cascades are candidates, and what each would take.
+"""What a cascade would take: its exact rings and overlap, and its estimated cycles and loads."""
 
-Thin stripes come first, since they settle the least SRAM. Knowing that, most other runs need no
-cascade at all: their stages fit whole in any budget that works.
-"""
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
 
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import accumulate
-
-from cascader.device.memory import BRICK, Memory
-from cascader.errors import InputError
+from cascader.device.cycles import (
+    TYPICAL_COMMAND_BYTES,
+    best_blocks,
+    command_cost,
+    dma_cycles,
+    dma_pace,
+)
+from cascader.device.job import Job
+from cascader.device.memory import BRICK, Layout, Memory
+from cascader.device.pace import bus_share
+from cascader.device.timing import SharedBanks
 from cascader.integers import ceil_div, round_up
-from cascader.operators.npu import Kind
-from cascader.progress import counting
+from cascader.lowering.floorplan import count_passes
+from cascader.lowering.runs import Runs
+from cascader.operators.geometry import Shape
 from cascader.schedule import overlap
 from cascader.schedule.cascade import WHOLE, Cascade, Tiling
 from cascader.schedule.interleaving import Interleaving
-from cascader.schedule.problem import Problem
-from cascader.search.cuts import Candidate, Cuts
-from cascader.search.estimates import Estimate, Estimates
+from cascader.schedule.membership import admits
+from cascader.schedule.problem import Problem, Stage, Storage
+from cascader.search.cuts import Candidate
+from cascader.search.estimates import (
+    Copy,
+    Effort,
+    Producer,
+    Steps,
+    copy_of,
+    effort_of,
+    in_steps_of_one_row,
+    slice_bytes,
+    steps_in,
+    steps_of,
+)
 
-_STAGES_PER_EFFORT = 48  # the longest cascade
-_MOST_ROWS = 1_000_000  # of all stages; the thinnest stripes take a step for each
-_THIN_ROWS = 2
-# Shares of the least SRAM. A stage that takes less than the first never ends a cascade, since it
-# can run whole after it. Stages that all take less than the second leave ample room for weights.
-_NEGLIGIBLE_SHARE = 0.25
-_ROOMY_SHARE = 0.5
-# A cut that holds this share of a cascade's output is a better start than any before it.
-_DEEP_CUT_SHARE = 0.5
-_FLASH_BOUND = 1.1  # a stage that streaming slows by this much keeps the bus busy throughout
-_FILTERS_IN_ANY_SUBSET = 4
+# Every slicing that is lowered must be encoded, so a large filter has few.
 _SMALL_FILTER_BYTES = 16 * 1024
-# A coarse list, by effort. `refinement` tries the heights between them where a budget calls for it.
-_HEIGHTS = {1: (2, 4, 8, 16), 2: (2, 3, 4, 6, 8, 12, 16, 32), 3: (*range(2, 17), 24, 32, 48, 64)}
-_BANDS = {1: (2, 4), 2: (2, 3, 4, 8), 3: (2, 3, 4, 6, 8, 16)}
-_BANDS_OF_TOKENS = (2, 3, 4, 6, 8, 12, 16, 32, 64)  # attention has few rows: one for each head
-ANY_HEIGHT, THIN, TALL = range(1, _MOST_ROWS), range(1, 5), range(4, _MOST_ROWS)
+_NEAR_BEST = 1.01
+_OPENING_BYTES = 300  # the commands of a stream's first step, which sets every register
+_LONG_LOAD_BYTES = 1 << 14
+
+
+class Stretch(NamedTuple):
+    """A cascade whose weights are yet to be decided."""
+
+    first: int
+    last: int
+    tiling: Tiling
+
+
+class _Work(NamedTuple):
+    """One stage of a cascade. Pairs are for streamed weights, and then for buffered ones."""
+
+    stage: int
+    jobs: tuple[Job, ...]  # only one if it has nothing to buffer, and none off the NPU
+    steps: Steps
+    own_cycles: int = 0  # off the NPU
+
+
+class _Priced(NamedTuple):
+    sram_bytes: int
+    efforts: dict[int, tuple[Effort, ...]]  # by stage: streamed, and perhaps buffered
+    copies: dict[int, Copy]  # of one slice, for the stages that can buffer
 
 
 class Candidates:
-    def __init__(self, problem: Problem, prune: bool = True) -> None:
-        self.problem, self.options, self.prune = problem, problem.options, prune
-        self.estimates = Estimates(problem)
-        storages = problem.storages.values()
-        # A ring saves a spilled tensor's traffic as it saves another's SRAM, so both count here.
-        held = [s for s in storages if s.memory is Memory.SRAM or s.movable]
-        self._cuts = problem.bytes_across(held)
-        born = [0] * (len(problem.stages) + 1)
-        for storage in held:
-            born[storage.first] += storage.size
-        self._whole_bytes = [cut + new for cut, new in zip(self._cuts[:-1], born, strict=False)]
-
-    def cuts(self, heights: range = ANY_HEIGHT, floor: int | None = None) -> Cuts:
-        """Among stripes of these `heights`. `floor` is the least SRAM, if that is known."""
-        found = [list(each) for each in (self._thinnest if 1 in heights else self._whole)]
-        floor = self.least_bytes if floor is None else floor
-        for last in counting("Parts", self._ends):
-            for tiling in self.tilings(last):
-                if not tiling.height or tiling.height in heights:
-                    found[last] += self.ending_at(last, tiling, floor)
-        cycles_per_byte = 1 / self.problem.device.constant_bus.bytes_per_cycle
-        return Cuts(found, sum(self.estimates.spill_cycles.values()), cycles_per_byte)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.options, self.device = problem, problem.options, problem.device
+        self.runs = Runs(problem)
+        self.can_buffer = self.device.constant_bus != self.device.sram_bus
+        load = dma_pace(self.device, Memory.FLASH, Memory.SRAM, _LONG_LOAD_BYTES)
+        self._load_share = load.sram_cycles / load.body  # of the SRAM's time
+        # While a load waits for its first bytes, the commands of a step can pass.
+        fetch = command_cost(self.device, TYPICAL_COMMAND_BYTES // 2)[0]
+        self._latency_cycles = min(load.head, fetch.bus_cycles)
+        self._opening_cycles = command_cost(self.device, _OPENING_BYTES)[1]
+        self.least_bytes = cache(self._least_bytes)
+        self._jobs: dict[tuple[Stage, tuple[Layout | None, ...]], tuple[Job, ...]] = {}
+        self._priced: dict[Stretch, _Priced] = {}
+        self._buffering = cache(self._candidate)
 
     @cached_property
-    def least_bytes(self) -> int:
-        """The least SRAM in stripes of one row, which other tilings seldom beat by much."""
-        return Cuts(self._thinnest).least_bytes()
-
-    @cached_property
-    def _whole(self) -> list[list[Candidate]]:
+    def whole(self) -> list[list[Candidate]]:
+        """For each stage on its own and in one stripe, each way to get its weights."""
         return [list(self._unstriped(index)) for index in range(len(self.problem.stages))]
 
-    @cached_property
-    def _thinnest(self) -> list[list[Candidate]]:
-        problem = self.problem
-        found = [list(each) for each in self._whole]
-        floor = max(problem.cut_bytes[0], problem.cut_bytes[-1])
-        thinnest = Tiling(1, recompute=self.options.buffer_mode == "recompute")
-        for last in counting("Parts", self._ends):
-            found[last] += self.ending_at(last, thinnest, floor)
-        return found
-
-    @cached_property
-    def _ends(self) -> list[int]:
-        """The stages at which a striped cascade may end."""
-        if not self.options.cascade:
-            return []
-        _refuse_too_many_rows(self.problem)
-        return [i for i, stage in enumerate(self.problem.stages) if stage.task or stage.divisible]
-
-    def tilings(self, last: int) -> Iterator[Tiling]:
-        """Those to try, beside single rows, for cascades that end at stage `last`."""
-        options = self.options
-        height, width, depth = self.problem.stages[last].shape
-        task = self.problem.stages[last].task
-        modes = {
-            "rolling": (False,),
-            "recompute": (True,),
-            "auto": (False, True) if options.effort > 1 else (False,),
-        }[options.buffer_mode]
-        half = round_up(ceil_div(height, 2), self.estimates.granule_rows)
-        heights = [h for h in sorted({*_HEIGHTS[options.effort], half}) if h <= half and h < height]
-        for recompute in modes:
-            yield from (Tiling(h, recompute=recompute) for h in heights)
-            if "tiles" not in options.without and options.buffer_mode != "rolling":
-                bands = _BANDS[3 if height == 1 else options.effort]
-                if task and task.operation.kind is Kind.MATMUL:
-                    bands = _BANDS_OF_TOKENS
-                for count in (count for count in bands if count <= width):
-                    yield from (Tiling(h, count, 0, recompute) for h in (1, 2) if h <= height)
-        if "depth-slices" not in options.without and options.buffer_mode != "recompute":
-            yield from (Tiling(depth=d) for d in (BRICK, 2 * BRICK) if d < depth)
-
-    def ending_at(self, last: int, tiling: Tiling, floor: int) -> Iterator[Candidate]:
-        starts = self._starts(last, tiling, floor)
-        interleaving = Interleaving(self.problem, last, tiling)
-        estimates: dict[int, Estimate] = {}
-        earliest = min(starts, default=last + 1)
-        # Rings only grow with a cascade, so once they fill this, no longer one can be of use.
-        room = starts[earliest] - self.problem.cut_bytes[last + 1] if starts else 0
-        while interleaving.first > earliest and interleaving.extend():
-            if self.prune and interleaving.block.size >= room > 0:
-                break
-            if interleaving.first not in starts:
-                continue
-            sram_bytes = overlap.least_bytes(interleaving)
-            if sram_bytes < starts[interleaving.first] or not self.prune:
-                for index in interleaving.lanes:
-                    if index not in estimates:
-                        estimates[index] = self.estimates.of_stage(interleaving, index)
-                yield from self._with_weights(interleaving, sram_bytes, estimates)
-        # Computing rows twice is slow, so it is tried only where SRAM is what matters.
-        if interleaving.wants_padding and tiling.height <= _THIN_ROWS and not tiling.unpadded:
-            yield from self.ending_at(last, tiling._replace(unpadded=True), floor)
+    def within(self, stretches: Sequence[Stretch], budget_bytes: int) -> Iterator[Candidate]:
+        """Each with the weights that gain it most, with their loads hidden and in view."""
+        self._prepare(stretches)
+        for stretch in stretches:
+            priced = self._priced[stretch]
+            for buffered in _best_subsets(priced, budget_bytes - priced.sram_bytes):
+                yield self._buffering(stretch, buffered)
 
     def price(self, cascade: Cascade) -> Candidate | None:
         """The estimates for one cascade, if its stages can run that way."""
-        interleaving = Interleaving.of(self.problem, cascade)
-        if interleaving is None:
+        stretch = Stretch(*cascade[:3])
+        if self.least_bytes(stretch) is None:
             return None
-        estimates = {i: self.estimates.of_stage(interleaving, i) for i in interleaving.lanes}
-        candidate = self._streaming(interleaving, overlap.least_bytes(interleaving), estimates)
-        for index in cascade.buffered:
-            candidate = self._buffering(candidate, index, estimates[index], cascade.copies)
-        return candidate
+        self._prepare([stretch])
+        candidate = self._buffering(stretch, tuple(sorted(cascade.buffered)))
+        room = sum(load.size for load in candidate.loads) * (cascade.copies - 1)
+        return candidate._replace(cascade=cascade, sram_bytes=candidate.sram_bytes + room)
 
-    def with_any_weights(self, cascade: Cascade) -> list[Candidate]:
-        """The same stages and tiling, with each choice of weights in SRAM that is worth a look."""
-        interleaving = Interleaving.of(self.problem, cascade)
-        if interleaving is None:
-            return []
-        estimates = {i: self.estimates.of_stage(interleaving, i) for i in interleaving.lanes}
-        return self._with_weights(interleaving, overlap.least_bytes(interleaving), estimates)
-
-    def _starts(self, last: int, tiling: Tiling, floor: int) -> dict[int, int]:
-        """Where a useful cascade may start, and the SRAM that its stages would take unstriped.
-
-        `floor` is SRAM that every schedule needs. Stripes only cost cycles, so a cascade is of use
-        only if its stages do not fit whole in that. What is pruned is therefore never needed for
-        the least SRAM, and could gain cycles only by making room for weights.
-        """
-        earliest = max(last + 1 - _STAGES_PER_EFFORT * self.options.effort, 0)
-        firsts = range(last, earliest - 1, -1)
-        unstriped = accumulate((self._whole_bytes[first] for first in firsts), max)
-        if not self.prune:
-            return dict(zip(firsts, unstriped, strict=True))
-        after = self._cuts[last + 1]
-        may_overlap = tiling.bands == 1 and not tiling.depth
-        one_stripe = may_overlap and tiling.height >= self.problem.stages[last].shape.height
-        if one_stripe or self._whole_bytes[last] <= floor * _NEGLIGIBLE_SHARE:
-            return {}
-        may_overlap &= "overlap" not in self.options.without
-        starts, narrowest = {}, float("inf")
-        for first, whole_bytes in zip(firsts, unstriped, strict=True):
-            before = self._cuts[first]
-            # If some cut inside holds less than both ends, the two halves would each be smaller.
-            hides = narrowest > min(before, after) and (first < last or may_overlap)
-            # Bands forgo overlap, so they pay only where the rings are most of the memory.
-            too_big = tiling.bands > 1 and before + after > floor
-            if hides and not too_big and whole_bytes > floor * _ROOMY_SHARE:
-                starts[first] = whole_bytes
-            narrowest = min(narrowest, before)
-            if may_overlap and narrowest <= after * _DEEP_CUT_SHARE:
-                break
-        return starts
-
-    def _with_weights(
-        self, interleaving: Interleaving, sram_bytes: int, estimates: dict[int, Estimate]
-    ) -> list[Candidate]:
-        """Every subset of a few filters in SRAM. Of many, ever more, best for the bytes first."""
-        choices = [self._streaming(interleaving, sram_bytes, estimates)]
-        gains = {
-            index: (each.streamed_cycles - each.buffered_cycles) / each.buffer_bytes
-            for index, each in estimates.items()
-            if each.buffer_bytes and each.streamed_cycles > each.buffered_cycles
-        }
-        for index in sorted(gains, key=gains.__getitem__, reverse=True):
-            bases = choices if len(gains) <= _FILTERS_IN_ANY_SUBSET else choices[-1:]
-            choices += [self._buffering(base, index, estimates[index]) for base in bases]
-        return choices
-
-    def _streaming(
-        self, interleaving: Interleaving, sram_bytes: int, estimates: dict[int, Estimate]
-    ) -> Candidate:
-        """The cascade with all its weights read from flash."""
-        cycles = idle_cycles = steps = 0
-        for each in estimates.values():
-            cycles += each.streamed_cycles
-            idle_cycles += self._idle_cycles(each, buffered=False)
-            steps += each.steps
-        if spill_cycles := self.estimates.spill_cycles:
-            cycles -= sum(spill_cycles.get(storage, 0) for storage in interleaving.rings)
-        cascade = Cascade(interleaving.first, interleaving.last, interleaving.tiling)
-        return Candidate(cascade, sram_bytes, cycles, idle_cycles, 0, 0, 0, steps)
-
-    def _buffering(self, base: Candidate, index: int, each: Estimate, copies: int = 1) -> Candidate:
-        """The same, but for the weights of one more stage."""
-        first, last, tiling, buffered, _ = base.cascade
-        return Candidate(
-            Cascade(first, last, tiling, (*buffered, index), copies),
-            base.sram_bytes + each.buffer_bytes * copies,
-            base.cycles + each.buffered_cycles - each.streamed_cycles,
-            base.idle_cycles + self._idle_cycles(each, True) - self._idle_cycles(each, False),
-            base.load_cycles + each.load_cycles,
-            base.loads + each.loads,
-            base.load_bytes + each.buffer_bytes * each.loads,
-            base.steps,
+    def passes(self, candidate: Candidate) -> list[Candidate]:
+        """One for each slice, with the true sizes of its weights in place of those of samples."""
+        cascade = candidate.cascade
+        count = count_passes(self.problem, cascade)
+        share = candidate._replace(
+            cycles=candidate.cycles / count,
+            idle_cycles=candidate.idle_cycles / count
+            if candidate.idle_cycles > 0
+            else candidate.idle_cycles,
+            slices=1,
+            steps=candidate.steps // count,
         )
+        if not cascade.buffered:
+            return [share] * count
+        interleaving = self.runs.interleaving(*cascade[:3])
+        works = [self.runs.work(interleaving, index, True) for index in cascade.buffered]
+        sizes = [
+            [s.layout.size for s in w.slices.values()] or [w.buffer_bytes] * count for w in works
+        ]
+        maps = candidate.sram_bytes - sum(load.size for load in candidate.loads)
+        found = []
+        for own in zip(*sizes, strict=True):
+            loads = tuple(copy_of(self.device, size) for size in own)
+            total = sum(load.cycles for load in loads)
+            ahead = total * candidate.ahead_cycles * candidate.slices / candidate.load_cycles
+            if count > 1:
+                loads = (Copy(sum(own), total),)
+            found.append(
+                share._replace(sram_bytes=maps + sum(own), loads=loads, ahead_cycles=ahead)
+            )
+        return found
 
-    def _idle_cycles(self, each: Estimate, buffered: bool) -> int:
-        """The stage's time less that of its commands, and of reading weights in every stripe."""
-        commands = each.steps * self.estimates.command_cycles
-        if buffered:
-            return max(each.buffered_cycles - commands, 0)
-        if each.streamed_cycles > each.buffered_cycles * _FLASH_BOUND:
-            return 0
-        return max(each.streamed_cycles - commands - each.load_cycles * each.steps // each.loads, 0)
+    def jobs(self, stage: Stage, in_sram: Mapping[Storage, Layout]) -> tuple[Job, ...]:
+        """With streamed weights, and then with buffered ones if there is a difference."""
+        key = stage, tuple([in_sram.get(each.storage) for each in (*stage.reads, *stage.writes)])
+        if key not in self._jobs:
+            has_weights = stage.constant or (stage.task and stage.task.filter is not None)
+            ways = (False, True) if self.can_buffer and has_weights else (False,)
+            self._jobs[key] = tuple(stage.job(self.device, in_sram, each) for each in ways)
+        return self._jobs[key]
+
+    def _least_bytes(self, stretch: Stretch) -> int | None:
+        """Of its feature maps, if its stages can run that way."""
+        interleaving = self.runs.interleaving(*stretch)
+        return overlap.least_bytes(interleaving) if interleaving else None
+
+    def _prepare(self, stretches: Iterable[Stretch]) -> None:
+        """Many at once, since it costs little more to choose many blocks than one."""
+        wanted: dict[Job, list[Shape]] = defaultdict(list)
+        works = {}
+        for stretch in (each for each in stretches if each not in self._priced):
+            interleaving = self.runs.interleaving(*stretch)
+            assert interleaving is not None
+            works[stretch] = [self._work(interleaving, i) for i in sorted(interleaving.lanes)]
+            for work in works[stretch]:
+                for job in work.jobs:
+                    wanted[job] += [shape for shape, _ in work.steps]
+        for job, shapes in wanted.items():
+            best_blocks(self.device, job, shapes)
+        for stretch, its in works.items():
+            self._priced[stretch] = self._price(stretch, its)
+
+    def _work(self, interleaving: Interleaving, index: int) -> _Work:
+        stage, steps = self.problem.stages[index], steps_of(interleaving, index)
+        if stage.task is None:
+            return _Work(index, (), steps, interleaving.own_cycles(index))
+        return _Work(index, self.jobs(stage, interleaving.layouts), steps)
+
+    def _price(self, stretch: Stretch, works: list[_Work]) -> _Priced:
+        efforts, copies, depth = {}, {}, stretch.tiling.depth
+        before = self._whole_work(stretch.first - 1) if stretch.first else None
+        for work in works:
+            stage = self.problem.stages[work.stage]
+            efforts[work.stage] = tuple(
+                self._with_table(
+                    stage,
+                    effort_of(
+                        self.device,
+                        job,
+                        work.steps,
+                        before
+                        and self._producer(before, work, before.stage < stretch.first or way),
+                        len(works) == 1,
+                    ),
+                    len(works) == 1,
+                )
+                for way, job in enumerate(work.jobs)
+            ) or (Effort(work.own_cycles, steps=sum(count for _, count in work.steps)),)
+            if len(work.jobs) > 1 and not (stage.constant and depth):
+                size = slice_bytes(self.device, stage, depth)
+                slices = ceil_div(stage.shape.depth, depth or 1 << 30)
+                mean = slice_bytes(self.device, stage, 0) // slices
+                copies[work.stage] = Copy(size, copy_of(self.device, mean).cycles)
+            before = work
+        sram_bytes = self.least_bytes(stretch)
+        assert sram_bytes is not None
+        return _Priced(sram_bytes, efforts, copies)
+
+    def _whole_work(self, index: int) -> _Work:
+        stage = self.problem.stages[index]
+        steps = in_steps_of_one_row(stage, ((stage.shape, 1),)) if stage.task else ()
+        return _Work(index, self.jobs(stage, {}) if stage.task else (), steps[:1])
+
+    def _producer(self, before: _Work, work: _Work, buffered: int) -> Producer | None:
+        stages = self.problem.stages
+        if not before.jobs:
+            return None
+        written = stages[before.stage].writes[0].storage
+        if all(read.storage is not written for read in stages[work.stage].reads):
+            return None
+        shape, _ = before.steps[0]
+        [block] = best_blocks(self.device, before.jobs[-1 if buffered else 0], [shape])
+        return Producer(shape, block, sum(count for _, count in before.steps))
+
+    def _with_table(self, stage: Stage, effort: Effort, is_alone: bool) -> Effort:
+        """Where a table shares its banks with the accumulators, other steps drive it out."""
+        if stage.task is None or stage.task.table is None:
+            return effort
+        load = dma_cycles(self.device, Memory.FLASH, None, stage.task.table.size)
+        banks = self.device.npu.storage
+        if not isinstance(banks, SharedBanks) or banks.table_is_reserved:
+            return effort._replace(bus_cycles=effort.bus_cycles + load)
+        loads = 1 if is_alone else effort.steps
+        cycles = effort.cycles + loads * (load + effort.restart_cycles)
+        return effort._replace(cycles=cycles, bus_cycles=effort.bus_cycles + loads * load)
+
+    def _candidate(self, stretch: Stretch, buffered: tuple[int, ...]) -> Candidate:
+        return self._assembled(stretch, self._priced[stretch], buffered)
+
+    def _assembled(self, stretch: Stretch, priced: _Priced, buffered: tuple[int, ...]) -> Candidate:
+        stages, loads = self.problem.stages, []
+        cycles = bus = sram = share = ahead = owed = 0.0
+        steps = 0
+        for index, efforts in priced.efforts.items():
+            effort = efforts[-1 if index in buffered else 0]
+            if index in buffered:
+                loads.append(priced.copies[index])
+                owed += loads[-1].cycles
+                ahead = max(ahead, owed)
+            owed -= effort.first_cycles * max(1 - effort.bus_cycles / max(effort.cycles, 1), 0)
+            cycles, bus = cycles + effort.cycles, bus + effort.bus_cycles
+            share += bus_share(effort.cycles, effort.bus_cycles)
+            sram, steps = sram + effort.sram_cycles, steps + effort.steps
+        cycles, size, slices = max(cycles, bus), sum(load.size for load in loads), 1
+        if stretch.tiling.depth and buffered:
+            slices = ceil_div(stages[stretch.last].shape.depth, stretch.tiling.depth)
+            ahead = sum(load.cycles for load in loads)
+            loads = [Copy(size, ahead)]
+        # A load takes more than the idle bus from a step that streams, and some of the SRAM's time.
+        free = cycles - bus + slices * len(loads) * self._latency_cycles
+        crowding = max(self._load_share - 1 + sram / max(cycles, 1), 0)
+        idle = (share + free - (cycles - bus)) / (1 - min(crowding, 0.5))
+        drag = 1 - free / max(idle, 1)
+        if any(stages[index].task is None for index in priced.efforts):
+            idle, ahead = -1, sum(load.cycles for load in loads)
+        restart = priced.efforts[stretch.first][-1].restart_cycles
+        if stages[stretch.first].task and not (stretch.first and stages[stretch.first - 1].task):
+            cycles += self._opening_cycles + restart
+        cascade, sram_bytes = Cascade(*stretch, buffered), priced.sram_bytes + size
+        return Candidate(
+            cascade, sram_bytes, cycles, idle, (*loads,), slices, ahead, drag, restart, steps
+        )
 
     def _unstriped(self, index: int) -> Iterator[Candidate]:
-        """A stage on its own and in one stripe, with each way to get its weights."""
         stage = self.problem.stages[index]
-        interleaving = Interleaving(self.problem, index, WHOLE)
-        if not interleaving.extend():
-            sram_bytes, cycles = (
-                self.problem.whole_sram_bytes(index),
-                stage.cycles * stage.divisible,
-            )
-            yield Candidate(Cascade(index, index), sram_bytes, cycles, idle_cycles=-1)
+        if stage.task is None:
+            size, cycles = self.problem.whole_sram_bytes(index), stage.cycles * stage.divisible
+            yield Candidate(Cascade(index, index), size, cycles, idle_cycles=-1)
             return
-        sram_bytes = overlap.least_bytes(interleaving)
-        whole = self.estimates.unstriped(stage, 0)
-        yield self._streaming(interleaving, sram_bytes, {index: whole})
-        for depth in self._slice_depths(index) if whole.buffer_bytes else ():
-            each = self.estimates.unstriped(stage, depth)
-            base = self._streaming(interleaving, sram_bytes, {index: each})
-            base = base._replace(cascade=Cascade(index, index, Tiling(depth=depth)))
-            yield from (self._buffering(base, index, each, n) for n in ((1, 2) if depth else (1,)))
+        jobs = self.jobs(stage, {})
+        depths = self._slice_depths(index) if len(jobs) > 1 else []
+        for depth in dict.fromkeys([0, *depths]):
+            stretch = Stretch(index, index, Tiling(depth=depth))
+            work = _Work(index, jobs if depth == 0 else jobs[-1:] * 2, _sliced(stage, depth))
+            self._priced[stretch] = self._price(stretch, [work])
+        yield self._buffering(Stretch(index, index, WHOLE), ())
+        for depth in depths:
+            yield self._buffering(Stretch(index, index, Tiling(depth=depth)), (index,))
 
     def _slice_depths(self, index: int) -> list[int]:
-        """Few, because every slicing that the frontier uses must be encoded."""
+        """The thinnest, and the fewest channels that are about as fast as any other number."""
         stage = self.problem.stages[index]
-        if stage.constant or not Interleaving(self.problem, index, Tiling(depth=BRICK)).extend():
+        channels, size = stage.shape.depth, slice_bytes(self.device, stage, 0)
+        may_slice = admits(self.problem, index, index, Tiling(depth=BRICK))
+        if stage.constant or channels <= BRICK or not may_slice:
             return [0]
-        depths = [self.estimates.slice_depth(stage), BRICK]
-        if self.estimates.unstriped(stage, 0).buffer_bytes <= _SMALL_FILTER_BYTES:
-            depths.append(0)
-        return list(dict.fromkeys(d if d < stage.shape.depth else 0 for d in depths))
+        counts = (1 << n for n in reversed(range(ceil_div(channels, BRICK).bit_length() + 1)))
+        depths = list(dict.fromkeys(round_up(ceil_div(channels, n), BRICK) for n in counts))
+        job, sliced = self.jobs(stage, {})[-1], [_sliced(stage, depth) for depth in depths]
+        best_blocks(self.device, job, [shape for steps in sliced for shape, _ in steps])
+        efforts = [effort_of(self.device, job, steps, None, True) for steps in sliced]
+        cycles = [
+            max(
+                each.cycles,
+                each.bus_cycles + each.steps * copy_of(self.device, size // each.steps).cycles,
+            )
+            for each in efforts
+        ]
+        best = next(d for d, c in zip(depths, cycles, strict=True) if c <= min(cycles) * _NEAR_BEST)
+        chosen = [best, BRICK]
+        if size <= _SMALL_FILTER_BYTES:
+            chosen += [0, depths[len(depths) // 2]]
+        elif best > 4 * BRICK:
+            chosen.append(depths[depths.index(best) // 2])
+        return list(dict.fromkeys(depth if depth < channels else 0 for depth in chosen))
 
 
-def _refuse_too_many_rows(problem: Problem) -> None:
-    rows = sum(stage.shape.height for stage in problem.stages if stage.reaches)
-    if rows > _MOST_ROWS:
-        raise InputError(
-            f"The model is too large to cascade: its operations write {rows:,} rows, and the limit"
-            f" is {_MOST_ROWS:,}. Use a smaller batch or input, or --no-cascade."
-        )
+def _sliced(stage: Stage, depth: int) -> Steps:
+    height, width, channels = stage.shape
+    return in_steps_of_one_row(stage, steps_in((height,), (width,), channels, depth))
+
+
+def _best_subsets(priced: _Priced, spare_bytes: int) -> Iterable[tuple[int, ...]]:
+    """A knapsack, filled greedily: by gain for the bytes, and by gain."""
+    if spare_bytes < 0:
+        return ()
+    copies, subsets = priced.copies, dict[tuple[int, ...], None]()
+    hidden = {}
+    for index in copies:
+        streamed, buffered = priced.efforts[index]
+        hidden[index] = max(streamed.cycles, streamed.bus_cycles) - buffered.cycles
+    for gains in (hidden, {index: hidden[index] - copies[index].cycles for index in copies}):
+        fills = []
+        paying = [index for index in gains if gains[index] > 0]
+        for key in (lambda i: gains[i] / copies[i].size, gains.__getitem__):  # noqa: B023
+            chosen, room = [], spare_bytes
+            for index in sorted(paying, key=key, reverse=True):
+                if copies[index].size <= room:
+                    chosen.append(index)
+                    room -= copies[index].size
+            fills.append((sum(map(gains.__getitem__, chosen)), tuple(sorted(chosen))))
+        subsets[max(fills)[1]] = None
+    return subsets

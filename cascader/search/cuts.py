@@ -1,56 +1,59 @@
-"""The best way to cut the stages into cascades.
+"""The best way to cut the stages into cascades, and to load their weights, within one budget.
 
-Memory is a maximum and cycles are a sum, so for one budget the best cuts are a shortest path over
-cut points, using only the candidates that fit. All budgets are solved at once.
+Memory is a maximum and cycles are a sum, so the best cuts are a shortest path over cut points,
+using only the candidates that fit. It is found from the last stage backwards, because that is how
+loads are planned: each as late as it can be.
 
-What a cascade's weights cost depends on what ran before it: they load for nothing while the bus is
-idle and there is SRAM to spare. So each path carries a coarse timeline. Its *lead* is how many
-cycles of loading it can have done ahead. Three paths are kept to each cut: the fastest so far, the
-fastest if all its lead is put to use, and the fastest if only the next filter is loaded ahead. That
-takes a hole for the whole filter, which the other two need not leave.
+A path from a cut to the end carries a *debt*: the cycles of loading that must be done before the
+cut, if the path is never to wait. An earlier cascade pays it off with the cycles in which it leaves
+the bus idle. But loads keep their order and take their whole size from their start, so it must have
+room for all that is owed. What it has no room for starts after it, and is waited for.
 """
 
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
-from copy import copy
+from itertools import accumulate
+from math import ceil
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from cascader.integers import Ints
+from cascader.lowering.floorplan import Booking
 from cascader.schedule.cascade import Cascade, Schedule
+from cascader.search.estimates import Copy
 
-Floats = NDArray[np.float64]
-_PATHS = 3
-# Spare SRAM is in pieces, and those move from one cascade to the next. Of loads that must outlast
-# several cascades, about this many fewer find a hole than the spare bytes would hold.
-_FRAGMENTATION = 2
+_HEAVY_DRAG = 0.25  # from which it may be better that loads pass a cascade by
 
 
 class Candidate(NamedTuple):
     cascade: Cascade
-    sram_bytes: int
-    cycles: int  # once the weights that it buffers are in SRAM
-    idle_cycles: int = 0  # of those, in which the bus is free for later loads; -1 if none may pass
-    load_cycles: int = 0  # to copy those weights
-    loads: int = 0
-    load_bytes: int = 0
+    sram_bytes: int  # with room for one of each of its loads
+    cycles: float  # once the weights that it buffers are in SRAM
+    idle_cycles: float = 0  # of loading that fit beside it; -1 if no load may pass it
+    loads: tuple[Copy, ...] = ()  # in the order of their use; with slices, one stands for each
+    slices: int = 1
+    ahead_cycles: float = 0  # of loading that its first steps cannot hide
+    drag: float = 0  # the cycles that it loses for each cycle of loading beside it
+    restart_cycles: float = 0  # that a step loses if it must wait for a whole load
     steps: int = 1
+
+    @property
+    def load_cycles(self) -> float:
+        return self.slices * sum(load.cycles for load in self.loads)
 
     @property
     def alone_cycles(self) -> int:
         """With nothing loaded ahead of it."""
-        if self.cascade.copies > 1:
-            return max(self.cycles, self.load_cycles)
-        return self.cycles + self.load_cycles
+        if self.cascade.copies == 1:
+            return round(self.cycles + self.load_cycles)
+        return round(max(self.cycles + self.ahead_cycles, self.load_cycles))
 
 
 class Proposal(NamedTuple):
     """A schedule and its estimates."""
 
     candidates: tuple[Candidate, ...]
-    cycles: int
+    cycles: float
+    needs: tuple[int, ...]  # the SRAM of each cascade, with the loads that run ahead beside it
+    bookings: tuple[Booking, ...] = ()
 
     @property
     def schedule(self) -> Schedule:
@@ -58,154 +61,164 @@ class Proposal(NamedTuple):
 
     @property
     def sram_bytes(self) -> int:
-        return max((each.sram_bytes for each in self.candidates), default=0)
+        return max(self.needs, default=0)
 
 
-class Pricing(NamedTuple):
-    far: bool = True  # if not, a load is counted on to run only beside the cascade just before it
+class Terms(NamedTuple):
+    far: bool = True  # if not, a load may run only beside the cascade just before it
     step_cycles: float = 0  # a fine on every step, for the flash that its commands take
+    paths: int = 3  # that are kept to each cut
 
 
-_PLAIN = Pricing()
+class _Path(NamedTuple):
+    cycles: float
+    debt: float
+    sizes: list[int]  # running totals from 0 over the loads that are owed, the soonest first
+    times: list[float]
+    candidate: Candidate | None = None
+    need: int = 0
+    doubled: bool = False  # a slice loads while another is used
+    rest: "_Path | None" = None
 
 
-class _Columns:
-    """The candidates that end at one stage. Arrays broadcast against paths and budgets."""
-
-    def __init__(self, candidates: Iterable[Candidate]) -> None:
-        self.candidates = _undominated(candidates)
-        self.first = np.array([each.cascade.first for each in self.candidates])
-        rows = [
-            (*each[1:], each.cascade.copies, each.cascade.tiling.depth > 0)
-            for each in self.candidates
-        ]
-        table = np.array(rows, float).T[:, :, None, None]
-        self.sram_bytes, self.cycles, self.idle, self.load, loads, size = table[:6]
-        self.commands, self.double, self.sliced = table[6] + loads, table[7] > 1, table[8] > 0
-        self.loads = np.maximum(loads, 1)
-        self.load_bytes, self.one_load = np.maximum(size // self.loads, 1), self.load / self.loads
-        # Even beside its loads, a cascade needs the bus for its own reads, and runs its last slice.
-        self.beside_loads = np.maximum(self.cycles - self.idle, self.cycles / self.loads)
-        self.kept_bytes = np.where(self.sliced, self.load_bytes * (1 + self.double), size)
-        self.most_load = float(self.load[self.first == self.first.max()].max())
-        self.has_loads = bool(self.load.any())
-
-    def timed(self, before: Floats, spare: Floats, cycles_per_byte: float) -> tuple[Floats, Floats]:
-        """The cycles of each after paths with these timelines, and the lead that is left."""
-        lead, near, room = before
-        if not self.has_loads:
-            return self.cycles, lead
-        # A load needs a hole for all of it. One that must last is hard to find among the others.
-        lasting = (room - _FRAGMENTATION * self.load_bytes) * cycles_per_byte
-        hidden = np.minimum(np.minimum(lead, self.load), np.maximum(near, lasting))
-        holes = np.minimum(room, spare + self.kept_bytes)
-        hidden = np.minimum(hidden, holes // self.load_bytes * self.one_load)
-        waited = self.load - hidden
-        alongside = np.maximum(
-            self.cycles + np.maximum(self.one_load - hidden, 0), waited + self.beside_loads
-        )
-        overlaps = self.sliced & (self.double | (spare >= self.load_bytes))
-        cycles = np.where(overlaps, alongside, self.cycles + waited)
-        # Loads keep their order, so none is ahead while an earlier one is still to come.
-        return cycles, np.where(waited > 0, cycles - self.cycles - waited, lead - hidden)
+_Step = tuple[float, float, int, bool, Candidate, _Path]
 
 
-class Cuts:
-    """`margins`, wherever it is taken, gives bytes per stage that a schedule must leave unused."""
-
-    def __init__(
-        self,
-        candidates: Sequence[Sequence[Candidate]],
-        fixed_cycles: int = 0,
-        cycles_per_byte: float = 0,
-    ) -> None:
-        self._ends = [_Columns(ending) for ending in candidates]
-        self._fixed_cycles, self._cycles_per_byte = fixed_cycles, cycles_per_byte
-
-    def with_more(self, candidates: Iterable[Candidate]) -> "Cuts":
-        more = defaultdict(list)
-        for each in candidates:
-            more[each.cascade.last].append(each)
-        cuts = copy(self)
-        cuts._ends = [
-            _Columns([*end.candidates, *more[last]]) if last in more else end
-            for last, end in enumerate(self._ends)
-        ]
-        return cuts
-
-    def least_bytes(self, margins: Ints | None = None) -> int:
-        least = np.zeros(len(self._ends) + 1)
-        for last, end in enumerate(self._ends):
-            least[last + 1] = np.maximum(least[end.first], self._needs(last, margins).ravel()).min()
-        return int(least[-1])
-
-    def fastest(
-        self, budgets: Sequence[int], pricing: Pricing = _PLAIN, margins: Ints | None = None
-    ) -> list[Proposal]:
-        """The fastest schedule within each budget that any schedule fits."""
-        if not budgets:
-            return []
-        limits, columns = np.array(budgets, float), np.arange(len(budgets))
-        total = np.zeros((len(self._ends) + 1, _PATHS, len(budgets)))
-        timelines = np.zeros((3, *total.shape))
-        chosen = np.zeros(total.shape, np.int64)
-        still_to_load = sum(end.most_load for end in self._ends)
-        next_loads = [*(end.most_load for end in self._ends[1:]), 0]
-        cycles_per_byte, (far, step_price) = self._cycles_per_byte, pricing
-        for last, end in enumerate(self._ends):
-            spare = limits - self._needs(last, margins)
-            cycles, left = end.timed(timelines[:, end.first], spare, cycles_per_byte)
-            still_to_load -= end.most_load
-            left = np.minimum(
-                left * far + end.idle, np.minimum(spare * cycles_per_byte, still_to_load)
-            )
-            left = np.where(end.idle < 0, 0, np.maximum(left, 0)).reshape(-1, len(budgets))
-            totals = total[end.first] + cycles + step_price * end.commands
-            totals = np.where(spare < 0, np.inf, totals).reshape(left.shape)
-            next_load = next_loads[last]
-            has_hole = spare * cycles_per_byte >= next_load
-            ahead = np.minimum(left, (next_load * has_hole).repeat(_PATHS, 0).reshape(left.shape))
-            chosen[last] = best = np.array((totals, totals - left, totals - ahead)).argmin(axis=1)
-            total[last + 1], lead, rows = totals[best, columns], left[best, columns], best // _PATHS
-            near, room = np.minimum(lead, end.idle[rows, 0, 0]), spare[rows, 0, columns]
-            timelines[:, last + 1] = lead, np.maximum(near, 0), np.maximum(room, 0)
-        return [
-            self._trace(chosen[:, :, column].tolist(), int(cycles))
-            for column, cycles in enumerate(total[-1, 0].tolist())
-            if cycles < np.inf
-        ]
-
-    def _needs(self, last: int, margins: Ints | None) -> Floats:
-        end = self._ends[last]
-        needs: Floats = end.sram_bytes
-        if margins is None:
-            return needs
-        widest = np.maximum.accumulate(margins[end.first.min() : last + 1][::-1])
-        return needs + widest[last - end.first, None, None]
-
-    def _trace(self, chosen: list[list[int]], cycles: int) -> Proposal:
-        candidates: list[Candidate] = []
-        stop, path = len(self._ends), 0
-        while stop:
-            row, path = divmod(chosen[stop - 1][path], _PATHS)
-            candidates.append(self._ends[stop - 1].candidates[row])
-            stop = candidates[-1].cascade.first
-        return Proposal(tuple(reversed(candidates)), cycles + self._fixed_cycles)
+def fastest(
+    starting: Sequence[Iterable[Candidate]],
+    budget_bytes: int,
+    terms: Terms,
+    margins: Sequence[int] = (),
+) -> Proposal | None:
+    """`starting` has the candidates by first stage. `margins` are bytes to leave, by stage."""
+    paths: list[list[_Path]] = [[] for _ in starting]
+    paths.append([_Path(0, 0, [0], [0])])
+    for first in reversed(range(len(starting))):
+        found: list[_Step] = []
+        for candidate in starting[first]:
+            stop = candidate.cascade.last + 1
+            spare = budget_bytes - candidate.sram_bytes
+            if margins:
+                spare -= max(margins[first:stop])
+            if spare >= 0:
+                before = _before_slices if candidate.slices > 1 else _before
+                found += [before(candidate, rest, spare, terms) for rest in paths[stop]]
+                if candidate.drag > _HEAVY_DRAG and candidate.slices == 1:
+                    quiet = _quiet(candidate)
+                    found += [before(quiet, rest, spare, terms) for rest in paths[stop]]
+        paths[first] = [_extended(each) for each in _unbeaten(found, terms.paths)]
+    best = min(paths[0], key=lambda path: path.cycles + path.debt, default=None)
+    return best and _traced(best)
 
 
-def _undominated(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Of those for the same stages, each that beats all smaller ones in some way.
+def paced(
+    passes: Sequence[Candidate], budget_bytes: int, terms: Terms
+) -> tuple[Proposal, list[int]]:
+    """For passes that are settled, each of one slice: also the pass in which each load starts."""
+    path, starts = _Path(0, 0, [0], [0]), list[int]()  # of the loads from the last backwards
+    for number, each in reversed(list(enumerate(passes))):
+        step = _before(each, path, budget_bytes - each.sram_bytes, terms)
+        held = bisect_left(path.sizes, step[2] - each.sram_bytes)
+        starts[len(starts) - held :] = [number] * held
+        starts += [number] * len(each.loads)
+        path = _extended(step)
+    return _traced(path), starts[::-1]
 
-    It may be faster with its loads hidden, or faster with them in full view, or take fewer steps.
-    """
-    kept: list[Candidate] = []
-    hidden = shown = steps = 0
-    for each in sorted(candidates, key=lambda c: (-c.cascade.first, c.sram_bytes, c.cycles)):
-        exposed = each.alone_cycles
-        if not kept or kept[-1].cascade.first != each.cascade.first:
-            hidden, shown, steps = each.cycles, exposed, each.steps
-        elif each.cycles >= hidden and exposed >= shown and each.steps >= steps:
-            continue
-        kept.append(each)
-        hidden, shown, steps = min(hidden, each.cycles), min(shown, exposed), min(steps, each.steps)
-    return kept
+
+def _quiet(candidate: Candidate) -> Candidate:
+    """The same, with only its own loads beside it."""
+    hidden = candidate.load_cycles - candidate.ahead_cycles
+    return candidate._replace(
+        cascade=candidate.cascade._replace(quiet=True),
+        idle_cycles=min(candidate.idle_cycles, hidden),
+    )
+
+
+def _owed(rest: _Path, debt: float, spare: int) -> tuple[float, int]:
+    """The part of a debt for whose loads there is room, and their bytes."""
+    count = bisect_left(rest.times, debt)
+    if rest.sizes[count] <= spare:
+        return debt, rest.sizes[count]
+    count = bisect_right(rest.sizes, spare) - 1
+    return rest.times[count], rest.sizes[count]
+
+
+def _before(candidate: Candidate, rest: _Path, spare: int, terms: Terms) -> _Step:
+    _, size, cycles, idle, loads, _, ahead, drag, _, steps = candidate
+    cycles += rest.cycles + terms.step_cycles * (steps + len(loads))
+    debt, held = 0.0, 0
+    if rest.debt:
+        if idle >= 0:
+            debt, held = _owed(rest, rest.debt if terms.far else min(rest.debt, idle), spare)
+        cycles += rest.debt - debt
+        if not debt and rest.candidate:
+            cycles += rest.candidate.restart_cycles
+    for load in loads:
+        debt += load.cycles
+    left = max(debt - max(idle, 0), ahead)
+    return cycles + (debt - left) * drag, left, size + held, False, candidate, rest
+
+
+def _before_slices(candidate: Candidate, rest: _Path, spare: int, terms: Terms) -> _Step:
+    _, size, cycles, idle, [(one_size, one)], count, _, drag, restart, steps = candidate
+    cycles += rest.cycles + terms.step_cycles * (steps + count)
+    if idle < 0:
+        return cycles + rest.debt + (count - 1) * one, one, size, False, candidate, rest
+    debt, held = _owed(rest, rest.debt if terms.far else min(rest.debt, idle / count), spare)
+    cycles += rest.debt - debt
+    if rest.debt and not debt and rest.candidate:
+        cycles += rest.candidate.restart_cycles
+    if spare < one_size:  # each slice is loaded only when the one before has been used
+        paid = min(debt, idle / count)
+        cycles += debt - paid + paid * drag + (count - 1) * (one + restart)
+        return cycles, one, size + held, False, candidate, rest
+    if (early := debt - idle / count) > 0:  # this must have room beside the last two slices
+        late = early - _owed(rest, early, spare - one_size)[0]
+        cycles, debt = cycles + late, debt - late
+    # What is owed as the first slice ends, if there is room for it.
+    due = max(debt + (count - 1) * (one - idle / count), one)
+    own = min(ceil(due / one), count - 1, spare // one_size if terms.far else 1)
+    owed, later = min(due, own * one), 0
+    if own == count - 1 and due > owed:
+        more, later = _owed(rest, min(due - owed, rest.debt), spare - own * one_size)
+        owed += more
+    left = max(owed - idle / count, 0)
+    cycles += due - owed + (debt + (count - 1) * one - left - (due - owed)) * drag
+    return cycles, left + one, size + max(held, own * one_size + later), True, candidate, rest
+
+
+def _unbeaten(found: list[_Step], most: int) -> list[_Step]:
+    """From the fastest if its debt costs nothing, to the fastest if all of it is waited for."""
+    kept: list[_Step] = []
+    least = float("inf")
+    for each in sorted(found, key=lambda step: (*step[:3], not step[4].cascade.quiet)):
+        if each[0] + each[1] < least:
+            least = each[0] + each[1]
+            kept.append(each)
+    if len(kept) <= most:
+        return kept
+    return [kept[round(n * (len(kept) - 1) / max(most - 1, 1))] for n in range(most)]
+
+
+def _extended(step: _Step) -> _Path:
+    cycles, debt, need, doubled, candidate, rest = step
+    sizes, times = [0], [0.0]
+    if debt:
+        loads = candidate.loads * candidate.slices
+        sizes = list(accumulate([load.size for load in loads], initial=0))
+        times = list(accumulate([load.cycles for load in loads], initial=0.0))
+        size, time = sizes[-1], times[-1]
+        stop = bisect_left(rest.times, debt - time) + 1
+        sizes += [size + each for each in rest.sizes[1:stop]]
+        times += [time + each for each in rest.times[1:stop]]
+    return _Path(cycles, min(debt, times[-1]), sizes, times, candidate, need, doubled, rest)
+
+
+def _traced(first: _Path) -> Proposal:
+    candidates, needs, path = [], [], first
+    while path.candidate and path.rest:
+        cascade = path.candidate.cascade._replace(copies=1 + path.doubled)
+        candidates.append(path.candidate._replace(cascade=cascade))
+        needs.append(path.need)
+        path = path.rest
+    return Proposal(tuple(candidates), first.cycles + first.debt, tuple(needs))

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from cascader.device.cycles import best_blocks
+from cascader.device.memory import BRICK
 from cascader.lowering.boxes import largest_step
 from cascader.lowering.floorplan import Floorplan
 from cascader.lowering.lower import holding
@@ -13,6 +15,7 @@ from cascader.schedule.interleaving import Interleaving
 from cascader.schedule.problem import Problem
 from cascader.search.candidates import Candidates
 from cascader.search.cuts import Candidate
+from cascader.search.tilings import tilings_of
 
 WeightMode = Literal["streamed", "resident", "sliced"]
 
@@ -81,12 +84,12 @@ def alternatives(candidates: Candidates, floorplan: Floorplan, index: int) -> li
     chosen = next(slot.cascade for slot in floorplan.slots if index in slot.cascade.stages)
     if problem.stages[index].task is None:
         return []
-    tilings = [chosen.tiling, Tiling(), Tiling(1), *candidates.tilings(chosen.last)]
+    tilings = [chosen.tiling, Tiling(), *_samples(problem, chosen.last)]
     if chosen.first < chosen.last:
         tilings += [t._replace(recompute=not t.recompute) for t in tilings if t.height]
     others = tuple(stage for stage in chosen.buffered if stage != index)
     bufferings = [chosen.buffered]
-    if weight_mode(problem, chosen, index) and candidates.estimates.can_buffer:
+    if weight_mode(problem, chosen, index) and candidates.can_buffer:
         bufferings.append(others if index in chosen.buffered else (*others, index))
     cascades = dict.fromkeys(
         chosen._replace(
@@ -103,6 +106,21 @@ def alternatives(candidates: Candidates, floorplan: Floorplan, index: int) -> li
     return sorted(found, key=lambda each: (each.sram_bytes, each.cycles))
 
 
+def _samples(problem: Problem, last: int) -> list[Tiling]:
+    """Few enough of the search's tilings for a table."""
+    shown = {(rows, 1) for rows in (1, 2, 4, 8, 16)} | {(r, b) for r in (1, 2) for b in (2, 4)}
+    height, _, channels = problem.stages[last].shape
+    tilings = [
+        each
+        for each in tilings_of(problem, last, may_pad=False).all
+        if each[:2] in shown and (each.height < height or each.bands > 1)
+    ]
+    options = problem.options
+    may_slice = "depth-slices" not in options.without and options.buffer_mode != "recompute"
+    slices = [Tiling(depth=depth) for depth in (BRICK, 2 * BRICK) if depth < channels]
+    return [each for each in tilings if each.recompute == tilings[0].recompute] + slices * may_slice
+
+
 def _alternative(
     candidates: Candidates, candidate: Candidate, index: int, chosen: bool
 ) -> Alternative:
@@ -110,11 +128,8 @@ def _alternative(
     interleaving = Interleaving.of(problem, cascade)
     assert interleaving is not None
     stripe = largest_step(interleaving, index)
-    [block] = (
-        problem.stages[index]
-        .placed(interleaving.layouts, index in cascade.buffered)
-        .blocks([stripe])
-    )
+    job = problem.stages[index].job(problem.device, interleaving.layouts, index in cascade.buffered)
+    [block] = best_blocks(problem.device, job, [stripe])
     weights = weight_mode(problem, cascade, index)
     return Alternative(
         stripe,

@@ -41,9 +41,8 @@ def offers_of(frontier: Frontier) -> list[Offer]:
 def offer_within(frontier: Frontier, sram_bytes: int) -> Offer | None:
     """The fastest schedule for just these bytes, which takes a search of its own."""
     plain = frontier.plain if isinstance(frontier, ResidentFrontier) else frontier
-    if sram_bytes < plain.points[0].sram_bytes:
-        return None
-    return _offer(frontier, plain.within(sram_bytes))
+    outcome = plain.fitting(sram_bytes)
+    return outcome and _offer(frontier, outcome)
 
 
 def taken(frontier: Frontier, offer: Offer, gains: Collection[Gain]) -> Outcome:

@@ -1,96 +1,81 @@
-"""More tilings for the cascades that a budget has chosen, to use the SRAM that it leaves over.
-
-Trying every height for every run of stages would take too long, and nearly all would be wasted.
-So the cuts are found among a few heights, and then again with the neighbours of those they chose.
-"""
+"""Stripes whose height differs from stage to stage, to use the SRAM that one height leaves over."""
 
 from collections.abc import Iterator
 from functools import cache
 from math import gcd
 
-from cascader.integers import ceil_div, round_up
 from cascader.schedule.cascade import Cascade, Tiling
 from cascader.schedule.problem import Stage
-from cascader.search.candidates import Candidates
-from cascader.search.cuts import Candidate
+from cascader.search.candidates import Stretch
+from cascader.search.survey import Survey
 
-_HEIGHTS_TRIED = 4  # between one height and its double
-_MIXES_TRIED = 4
-_BANDS_PER_EFFORT = 8  # each band computes its margins again, and has commands of its own
+_TRIES = 3  # to find a mix that fits, when the rough bytes were too few
 
 
 class Refinement:
-    def __init__(self, candidates: Candidates) -> None:
-        self._stages, self._estimates = candidates.problem.stages, candidates.estimates
-        self._options = candidates.options
-        self._priced = cache(candidates.with_any_weights)
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._stages = survey, survey.problem.stages
+        self._mixes = cache(self._ever_taller)
 
-    def near(self, cascade: Cascade) -> Iterator[Candidate]:
-        first, last, tiling, _, _ = cascade
-        if tiling.height:
-            heights = (*self._other_heights(cascade), *self._mixed_heights(cascade))
-            for other in (*heights, *self._other_bands(cascade)):
-                yield from self._priced(Cascade(first, last, other))
+    def near(self, cascade: Cascade, map_bytes: int) -> Iterator[Stretch]:
+        """The tallest mixes whose maps fit in `map_bytes`: from its height, and from half that."""
+        first, last, tiling, buffered = cascade[:4]
+        if first == last or tiling.recompute or not tiling.height:
+            return
+        least_bytes = self._survey.candidates.least_bytes
+        for height in dict.fromkeys((tiling.height, (tiling.height + 1) // 2)):
+            base = Stretch(first, last, tiling._replace(height=height))
+            spare = map_bytes - (least_bytes(base) or map_bytes)
+            mixes, found = self._mixes(base, buffered), None
+            for _ in range(_TRIES):  # the rough bytes are put right by each exact one
+                fitting = [each for each in mixes if each[0] <= spare]
+                if not fitting or fitting[-1][1] == found:
+                    break
+                more_bytes, mix = fitting[-1]
+                excess = (least_bytes(base._replace(tiling=mix)) or 0) - map_bytes
+                found, spare = mix if excess <= 0 else found, more_bytes - excess
+            if found:
+                yield base._replace(tiling=found)
 
-    def _other_bands(self, cascade: Cascade) -> list[Tiling]:
-        """Narrower bands need less SRAM, and may leave room for taller stripes or for weights."""
-        tiling, width = cascade.tiling._replace(heights=()), self._stages[cascade.last].shape.width
-        if tiling.bands == 1:
-            return []
-        most = min(width, _BANDS_PER_EFFORT * self._options.effort)
-        counts = {tiling.bands - 1, tiling.bands + 1, min(2 * tiling.bands, most)}
-        others = [tiling._replace(bands=count) for count in sorted(counts) if 1 < count <= most]
-        others += [each._replace(height=2 * each.height) for each in others[-1:]]
-        if self._options.buffer_mode == "auto":
-            others.append(tiling._replace(recompute=not tiling.recompute))
-        return others
+    def _ever_taller(self, base: Stretch, buffered: tuple[int, ...]) -> list[tuple[int, Tiling]]:
+        """Doubles one stage's stripes after another, best value first. With the bytes added."""
+        stages, tiling = range(base.first, base.last + 1), base.tiling
+        heights = dict.fromkeys(stages, tiling.height)
 
-    def _other_heights(self, cascade: Cascade) -> list[Tiling]:
-        """Taller stripes take fewer steps. Of those that take as many, the shortest need least."""
-        height, rows = self._stages[cascade.last].shape.height, cascade.tiling.height
-        tallest = min(2 * rows, height - 1)
-        counts = range(ceil_div(height, max(tallest, 1)), ceil_div(height, rows) + 1)
-        even = {ceil_div(height, count) for count in counts}
-        even |= {round_up(each, self._estimates.granule_rows) for each in even}
-        heights = sorted(each for each in even - {rows} if each <= tallest)
-        if len(heights) > _HEIGHTS_TRIED:
-            heights = [each for each in heights if each % self._estimates.granule_rows == 0]
-        heights = heights[:: ceil_div(len(heights), _HEIGHTS_TRIED) or 1]
-        return [cascade.tiling._replace(height=each, heights=()) for each in heights]
+        def offer(index: int) -> tuple[float, int]:
+            """The cycles that doubling saves for each byte that it takes, and those bytes."""
+            stage, rows = self._stages[index], heights[index]
+            if stage.task is None or rows >= stage.shape.height:
+                return 0, 0
+            slow, fast = (
+                self._survey.in_stripes(stage, each, tiling.bands, index in buffered)
+                for each in (rows, 2 * rows)
+            )
+            before, after = (self._bytes_around(index, heights, n) for n in (rows, 2 * rows))
+            size = (after - before) // tiling.bands
+            return (slow - fast) / max(size, 1), size
 
-    def _mixed_heights(self, cascade: Cascade) -> list[Tiling]:
-        """Doubles the stripes of ever more stages, those that gain most for the bytes first."""
-        if cascade.first == cascade.last or cascade.tiling.recompute:
-            return []
-        heights = {index: cascade.tiling.rows_of(cascade.last - index) for index in cascade.stages}
-        mixes = []
-        for _ in range(len(heights)):
-            worth = {index: self._worth(cascade, heights, index) for index in heights}
-            best = max(worth, key=worth.__getitem__)
-            if worth[best] <= 0:
+        offers, mixes, total = {index: offer(index) for index in stages}, [], 0
+        for _ in range(2 * len(stages)):
+            best = max(offers, key=offers.__getitem__)
+            worth, size = offers[best]
+            if worth <= 0:
                 break
             heights[best] *= 2
-            mixes.append(cascade.tiling._replace(heights=tuple(heights.values())[::-1]))
-        return mixes[::-1][:: ceil_div(len(mixes), _MIXES_TRIED) or 1]
-
-    def _worth(self, cascade: Cascade, heights: dict[int, int], index: int) -> float:
-        """The cycles that doubling one stage's stripes saves, for each byte that it takes."""
-        stage, rows = self._stages[index], heights[index]
-        if stage.task is None or rows >= stage.shape.height:
-            return 0
-        slow, fast = (
-            self._estimates.in_stripes(stage, cascade.tiling.bands, each, index in cascade.buffered)
-            for each in (rows, 2 * rows)
-        )
-        before, after = (self._bytes_around(index, heights, each) for each in (rows, 2 * rows))
-        return (slow - fast) / max(after - before, 1)
+            total += size
+            mixes.append((total, tiling._replace(heights=tuple(heights.values())[::-1])))
+            stage = self._stages[best]
+            near = {best, *stage.writes[0].storage.readers}
+            near.update(writer for read in stage.reads for writer in read.storage.writers)
+            offers |= {index: offer(index) for index in near if index in heights}
+        return mixes
 
     def _bytes_around(self, index: int, heights: dict[int, int], rows: int) -> int:
         """Roughly, the rows that wait before and after a stage, beyond those that windows share."""
         stage, total = self._stages[index], 0
         for read in stage.reads:
-            made = max((heights.get(writer, 1) for writer in read.storage.writers), default=1)
-            total += _waiting_rows(made, rows * _stride(stage)) * read.storage.row_bytes
+            if made := [heights[writer] for writer in read.storage.writers if writer in heights]:
+                total += _waiting_rows(max(made), rows * _stride(stage)) * read.storage.row_bytes
         output = stage.writes[0].storage
         readers = [each for each in output.readers if each in heights]
         taken = max((heights[each] * _stride(self._stages[each]) for each in readers), default=1)

@@ -6,6 +6,7 @@ takes every constant to be in SRAM already. Timing a schedule with and without r
 each constant would gain it. For each budget, the splits that promise most are lowered and timed.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cache
@@ -27,11 +28,12 @@ from cascader.lowering.resident import (
 )
 from cascader.program.steps import Program
 from cascader.program.timeline import time_program
-from cascader.search.frontier import Frontier, pareto
-from cascader.search.solver import Outcome, outcome_of
+from cascader.search.frontier import Frontier
+from cascader.search.outcome import Outcome, outcome_of, pareto
 
 _POINTS = 10  # budgets that are tried for the frontier
 _SPLITS = 3  # that are lowered for each budget
+_WORTH_A_SEARCH = 0.004  # of the cycles; plans that are closer have nothing of note between them
 COMMANDS = -1  # in place of a constant's offset
 _COMMAND_SLACK = 64  # commands grow a little when their addresses change
 
@@ -117,15 +119,37 @@ class ResidentFrontier(Frontier):
         self.fast = Frontier(graph, all_sram, plain.options, leaner)
         self.candidates = plain.candidates | self.fast.candidates
         self.appraisal = cache(lambda lowered: appraise(lowered.program, self.device))
+        self.smallest = plain.smallest
         self._best = cache(self._best_at)
-        self.points = pareto([*plain.points, *filter(None, map(self.at, self._budgets()))])
+        self.points = pareto([*plain.points, *filter(None, map(self._best, self._budgets()))])
 
-    def within(self, budget_bytes: int) -> Outcome:
-        found = self.plain.within(budget_bytes), super().within(budget_bytes)
-        return min(found, key=lambda outcome: outcome.cycles)
+    def fitting(self, budget_bytes: int | None) -> Outcome | None:
+        if budget_bytes is None:
+            return self.points[-1]
+        found = filter(None, (self.plain.fitting(budget_bytes), self._bisected(budget_bytes)))
+        return min(found, key=lambda outcome: outcome.cycles, default=None)
 
-    def at(self, budget_bytes: int, least_cycles: int = 0) -> Outcome | None:
-        return self._best(budget_bytes)
+    def _bisected(self, budget_bytes: int) -> Outcome | None:
+        """Closes in on a budget from the points on either side.
+
+        It halves the same way for every budget, and keeps an outcome only if it lies between its
+        neighbours. So a larger budget is never slower.
+        """
+        index = bisect_right(self.points, budget_bytes, key=lambda point: point.sram_bytes)
+        if index in (0, len(self.points)):
+            return self.points[-1] if index else None
+        best, limit = self.points[index - 1], self.points[index]
+        low, high = best.sram_bytes, limit.sram_bytes
+        while budget_bytes > low and limit.cycles < best.cycles * (1 - _WORTH_A_SEARCH):
+            if (middle := round_up((low + high) // 2, ALIGNMENT)) >= high:
+                break
+            outcome = self._best(middle)
+            is_between = outcome and limit.cycles <= outcome.cycles < best.cycles
+            if outcome and is_between:
+                middle = max(outcome.sram_bytes, low + ALIGNMENT)
+                best, limit = (best, outcome) if budget_bytes < middle else (outcome, limit)
+            low, high = (low, middle) if budget_bytes < middle else (middle, high)
+        return best
 
     def in_less_flash(self, budget_bytes: int | None) -> Iterator[Outcome]:
         return self.plain.in_less_flash(budget_bytes)

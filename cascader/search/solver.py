@@ -1,187 +1,150 @@
-"""The fastest program for a budget: cut, refined, placed, lowered and timed."""
+"""The schedule that promises most in one budget, for one arrangement of one graph."""
 
-from collections.abc import Collection, Iterable, Sequence
-from copy import copy
-from typing import NamedTuple
+from collections.abc import Container, Iterator, Sequence
+from functools import cache
+from itertools import chain, islice
+from math import ceil, floor, inf, log2
 
-import numpy as np
-
-from cascader.device.description import Device
-from cascader.device.memory import Memory
-from cascader.lowering.floorplan import Floorplan, lay_out
-from cascader.lowering.lower import Lowered, lower
-from cascader.lowering.runs import Runs
-from cascader.program.timeline import Timeline, time_program
-from cascader.progress import counting
+from cascader.device.memory import ALIGNMENT
+from cascader.lowering.floorplan import Booking, Floorplan, lay_out
+from cascader.schedule.cascade import Cascade
 from cascader.schedule.problem import Problem
+from cascader.search import cuts
 from cascader.search.candidates import Candidates
-from cascader.search.cuts import Cuts, Pricing, Proposal
+from cascader.search.cuts import Candidate, Proposal, Terms
 from cascader.search.refinement import Refinement
+from cascader.search.shortlist import Shortlists
+from cascader.search.survey import Survey
 
-_LET_DOWN = 1.01  # how far an estimate is trusted
-_FAR_OFF = 1.05  # and how far it seldom errs, unless a load finds no hole
+UNLIMITED = 2**40
 _PLACEMENT_TRIES = 5  # for each level of effort
-
-
-class Outcome(NamedTuple):
-    sram_bytes: int
-    cycles: int  # of the NPU, and of the Parts off it whose time depends on their stripes
-    lowered: Lowered
-    timeline: Timeline
-
-    @property
-    def flash_bytes(self) -> int:
-        return self.lowered.program.extent_bytes(Memory.FLASH) + int(
-            self.timeline.command_bytes.sum()
-        )
+_SMALLER_BUDGETS = 5  # in the octave below, whose cascades leave room for loading ahead
+_NEAR_MISS = 1.02  # of the budget; a lower rung then serves as well as another placement
+_SAMPLING_ERROR = 0.04  # of the size of encoded weights
 
 
 class Solver:
-    """For one arrangement of one graph. Its answers never depend on earlier questions."""
+    """Its answers never depend on earlier questions."""
 
-    def __init__(self, candidates: Candidates, cuts: Cuts) -> None:
-        self.problem, self.cuts = candidates.problem, cuts
-        self._runs, self._refinement = Runs(self.problem), Refinement(candidates)
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.candidates = problem, Candidates(problem)
+        survey = Survey(self.candidates)
+        self._shortlists, self._refinement = Shortlists(survey), Refinement(survey)
+        self._best_path = cache(self._on_best_path)
 
-    def refined(self, proposals: Iterable[Proposal]) -> "Solver":
-        """A solver that also knows the tilings near those of `proposals`."""
-        cascades = dict.fromkeys(cascade for each in proposals for cascade in each.schedule)
-        solver = copy(self)
-        solver.cuts = self.cuts.with_more(
-            c for each in cascades for c in self._refinement.near(each)
+    @property
+    def least_bytes(self) -> int:
+        return self._shortlists.least[0]
+
+    def rough_cycles(self, budget_bytes: int, terms: Terms) -> float:
+        """Enough to tell whether another arrangement is far better."""
+        if shortlist := self._shortlists.within(budget_bytes, terms.step_cycles):
+            return shortlist.cycles
+        return inf
+
+    def propose(
+        self,
+        budget_bytes: int,
+        terms: Terms,
+        margins: Sequence[int] = (),
+        barred: Container[Cascade] = (),
+    ) -> Proposal | None:
+        starting = [[*each] for each in self.candidates.whole]
+        for each in dict.fromkeys(self._striped(budget_bytes, terms, bool(margins))):
+            starting[each.cascade.first].append(each)
+        if barred:
+            starting = [[each for each in own if each.cascade not in barred] for own in starting]
+        return cuts.fastest(starting, budget_bytes, terms, margins)
+
+    def encoded(self, proposal: Proposal, terms: Terms) -> Proposal:
+        """The same cascades and nearly the same loads, with the true sizes of their weights."""
+        passes = list(map(self.candidates.passes, proposal.candidates))
+        budget = max(
+            (
+                max(each.sram_bytes for each in new)
+                + ceil(ahead * (1 + _SAMPLING_ERROR))
+                + 2 * ALIGNMENT * bool(ahead)
+                for old, new, need in zip(proposal.candidates, passes, proposal.needs, strict=True)
+                for ahead in [need - old.sram_bytes]
+            ),
+            default=0,
         )
-        return solver
+        flat = list(chain.from_iterable(passes))
+        exact, starts = cuts.paced(flat, budget, terms)
+        bookings, start = [], iter(starts)
+        for last, each in enumerate(flat):
+            buffered = each.cascade.buffered
+            groups = [buffered] if len(each.loads) == 1 else [(index,) for index in buffered]
+            bookings += [
+                Booking(stages, load.size, next(start), last)
+                for stages, load in zip(groups, each.loads, strict=True)
+            ]
+        needs = iter(exact.needs)
+        return Proposal(
+            proposal.candidates,
+            exact.cycles,
+            tuple(max(islice(needs, len(each))) for each in passes),
+            tuple(bookings) if any(each.first < each.last for each in bookings) else (),
+        )
 
-    def placed(self, proposal: Proposal, budget_bytes: int, pricing: Pricing) -> Floorplan:
-        """The proposal or a schedule like it within the budget, or else the nearest miss.
+    def placements(self, proposal: Proposal, terms: Terms) -> Iterator[tuple[Proposal, Floorplan]]:
+        """The proposal at its addresses, and while that needs more than it should, others like it.
 
         Where placement needs more than the live bytes, the gap goes back to the cuts as a margin
         that the stages there must leave.
         """
-        # Placing low leaves the rest of the budget in one piece, for weights fetched ahead.
-        best = floorplan = lay_out(self._runs, proposal.schedule, budget_bytes, proposal.sram_bytes)
-        margins = np.zeros(len(self.problem.stages), np.int64)
-        for _ in range(_PLACEMENT_TRIES * self.problem.options.effort):
+        runs, budget = self.candidates.runs, proposal.sram_bytes
+        margins, barred = [0] * len(self.problem.stages), set[Cascade]()
+        for _ in range(1 + _PLACEMENT_TRIES * self.problem.options.effort):
+            if proposal.bookings:
+                floorplan = lay_out(runs, proposal.schedule, budget, proposal.bookings)
+                yield proposal, floorplan
+                if floorplan.sram_bytes <= budget * _NEAR_MISS:
+                    return
+            floorplan = lay_out(runs, proposal.schedule, budget)
+            yield proposal, floorplan
             if floorplan.crowded_slot is None or not proposal.candidates:
-                break
-            crowded = proposal.candidates[floorplan.crowded_slot]
-            margins[crowded.cascade.stages] = floorplan.sram_bytes - crowded.sram_bytes
-            budget_bytes = max(budget_bytes, self.cuts.least_bytes(margins))
-            if budget_bytes >= best.sram_bytes:
-                break
-            [proposal] = self.cuts.fastest([budget_bytes], pricing, margins)
-            floorplan = lay_out(self._runs, proposal.schedule, budget_bytes)
-            best = min(best, floorplan, key=lambda each: each.sram_bytes)
-        return best
+                return
+            crowded, wider = proposal.candidates[floorplan.crowded_slot], [*margins]
+            for index in crowded.cascade.stages:
+                wider[index] = floorplan.sram_bytes - crowded.sram_bytes
+            barred.add(crowded.cascade._replace(copies=1, quiet=False))
+            gap = floorplan.sram_bytes - budget
+            for size, its in ((0, wider), (0, margins), (gap // 4, wider), (gap // 2, wider)):
+                if other := self.propose(
+                    budget + size, terms, its, barred if its is margins else ()
+                ):
+                    break
+            else:
+                return
+            proposal, margins = self.encoded(other, terms), its
+            budget = max(budget + size, proposal.sram_bytes)
 
+    def _striped(self, budget_bytes: int, terms: Terms, is_crowded: bool) -> Iterator[Candidate]:
+        shortlist = self._shortlists.within(budget_bytes, terms.step_cycles)
+        if shortlist is None or is_crowded:
+            least, narrowest = self._shortlists.least
+            yield from self.candidates.within(narrowest, least)
+            for each in (*narrowest, *(shortlist.stretches if shortlist else ())):
+                yield from filter(None, [self.candidates.price(Cascade(*each))])
+        if shortlist is None or budget_bytes >= UNLIMITED:
+            return
+        yield from self.candidates.within(shortlist.stretches, budget_bytes)
+        yield from self._best_path(budget_bytes, terms.step_cycles)
+        top = ceil(log2(max(budget_bytes, 1)) * _SMALLER_BUDGETS)
+        for rung in range(top - _SMALLER_BUDGETS, top):
+            yield from self._best_path(floor(2 ** (rung / _SMALLER_BUDGETS)), terms.step_cycles)
 
-class Choice(NamedTuple):
-    solver: int
-    proposal: Proposal
-
-
-def best_choices(
-    solvers: Sequence[Solver], budgets: Sequence[int], pricing: Pricing
-) -> dict[int, Choice]:
-    """For each of the rising budgets that some schedule fits."""
-    best: dict[int, Choice] = {}
-    for number, solver in enumerate(solvers):
-        proposals = solver.cuts.fastest(budgets, pricing)
-        for budget, proposal in zip(budgets[::-1], proposals[::-1], strict=False):
-            if budget not in best or proposal.cycles < best[budget].proposal.cycles:
-                best[budget] = Choice(number, proposal)
-    return dict(sorted(best.items()))
-
-
-def refined(solvers: Sequence[Solver], choices: Collection[Choice]) -> list[Solver]:
-    return [
-        each.refined(proposal for chosen, proposal in choices if chosen == number)
-        for number, each in enumerate(solvers)
-    ]
-
-
-def solve(
-    solvers: Sequence[Solver], budgets: Sequence[int], pricing: Pricing
-) -> dict[int, Outcome]:
-    """An outcome for each of the rising budgets that some schedule fits. It may miss narrowly.
-
-    Loading far ahead can fail for want of a hole, which only the real timeline shows. Where it then
-    comes out slower than the estimate for a schedule that does not count on it, that is timed too.
-    """
-    bold = best_choices(solvers, budgets, pricing)
-    outcomes = {b: _outcome(solvers, one, b, pricing) for b, one in counting("plans", bold.items())}
-    let_down = [b for b in bold if outcomes[b].cycles > bold[b].proposal.cycles * _LET_DOWN]
-    wary = pricing._replace(far=False)
-    for budget, choice in best_choices(solvers, let_down, wary).items():
-        promising = choice.proposal.cycles < outcomes[budget].cycles * _LET_DOWN
-        if promising and choice.proposal.schedule != bold[budget].proposal.schedule:
-            outcomes[budget] = _best(
-                budget, outcomes[budget], _outcome(solvers, choice, budget, wary)
+    def _on_best_path(self, budget_bytes: int, step_cycles: float) -> list[Candidate]:
+        shortlist = self._shortlists.within(budget_bytes, step_cycles)
+        found = list(self.candidates.within(shortlist.path if shortlist else (), budget_bytes))
+        rooms = {
+            (cascade, budget_bytes - size): None
+            for each in found
+            for cascade, size in (
+                (each.cascade, sum(load.size for load in each.loads)),
+                (each.cascade._replace(buffered=()), 0),
             )
-        if outcomes[budget].cycles > bold[budget].proposal.cycles * _FAR_OFF:
-            outcomes[budget] = _best(budget, outcomes[budget], _roomy(outcomes[budget], budget))
-    return outcomes
-
-
-def contenders(
-    solvers: Sequence[Solver], budgets: Sequence[int], pricing: Pricing
-) -> list[Outcome]:
-    """Outcomes within the last of the rising budgets, fastest first. The others lend schedules.
-
-    Estimates err by a few percent, most of all on loads that need a hole. A schedule that leaves
-    some SRAM over has more holes, and so is often the faster although its estimate is not.
-    """
-    *smaller, budget = budgets
-    found = [*solve(solvers, [budget], pricing).values()]
-    tried = {each.lowered.floorplan.schedule for each in found}
-
-    def fitting() -> list[Outcome]:
-        return sorted((o for o in found if o.sram_bytes <= budget), key=lambda o: o.cycles)
-
-    for choice in reversed(best_choices(solvers, smaller, pricing).values()):
-        schedule, estimate = choice.proposal.schedule, choice.proposal.cycles
-        if schedule not in tried and all(estimate < o.cycles * _FAR_OFF for o in fitting()):
-            tried.add(schedule)
-            found.append(_outcome(solvers, choice, budget, pricing))
-    for fastest in fitting()[:1]:
-        found += [_roomy(fastest, budget), _unhurried(fastest, budget)]
-    return fitting()
-
-
-def _outcome(solvers: Sequence[Solver], choice: Choice, budget: int, pricing: Pricing) -> Outcome:
-    return timed(solvers[choice.solver].placed(choice.proposal, budget, pricing), budget)
-
-
-def _best(budget: int, *outcomes: Outcome) -> Outcome:
-    return min(outcomes, key=lambda each: (max(each.sram_bytes, budget), each.cycles))
-
-
-def _roomy(outcome: Outcome, budget: int) -> Outcome:
-    """The same schedule, placed so that the next cascade's weights have a hole."""
-    old = outcome.lowered.floorplan
-    if not any(cascade.buffered for cascade in old.schedule):
-        return outcome
-    new = lay_out(old.runs, old.schedule, budget, 0, early_rooms=True)
-    return timed(new, budget) if new.sram_bytes <= budget else outcome
-
-
-def _unhurried(outcome: Outcome, budget: int) -> Outcome:
-    """A load that starts as early as it can may take the only hole that suits the next."""
-    floorplan = outcome.lowered.floorplan
-    if not any(cascade.buffered for cascade in floorplan.schedule):
-        return outcome
-    return outcome_of(lower(floorplan, budget, early=False), floorplan.runs.problem.device)
-
-
-def timed(floorplan: Floorplan, budget_bytes: int) -> Outcome:
-    return outcome_of(lower(floorplan, budget_bytes), floorplan.runs.problem.device)
-
-
-def outcome_of(lowered: Lowered, device: Device) -> Outcome:
-    problem, timeline = lowered.floorplan.runs.problem, time_program(lowered.program, device)
-    cycles = timeline.cycles + timeline.cpu_cycles - fixed_cpu_cycles(problem)
-    return Outcome(lowered.program.extent_bytes(Memory.SRAM), cycles, lowered, timeline)
-
-
-def fixed_cpu_cycles(problem: Problem) -> int:
-    return sum(s.cycles for s in problem.stages if s.part.target == "cpu" and not s.divisible)
+        }
+        mixed = (stretch for each in rooms for stretch in self._refinement.near(*each))
+        return [*found, *self.candidates.within(list(dict.fromkeys(mixed)), budget_bytes)]

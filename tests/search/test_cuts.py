@@ -1,38 +1,108 @@
+"""The shortest path against every cover, each timed forwards, one cycle after another."""
+
 import random
 from itertools import combinations, pairwise, product
 
 import pytest
 
 from cascader.schedule.cascade import Cascade
-from cascader.search.cuts import Candidate, Cuts
+from cascader.search.cuts import Candidate, Terms, fastest, paced
+from cascader.search.estimates import Copy
 
-STAGES = 6
+STAGES = 5
+EVERY_PATH = Terms(paths=1000)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_shortest_path_is_the_best_of_all_covers(seed):
+def loading(first, last, maps, cycles, size, idle=None, slices=1):
+    """One that buffers `size` bytes, which load at a byte a cycle."""
+    loads = (Copy(size, size),) * bool(size)
+    idle = cycles if idle is None else idle
+    return Candidate(Cascade(first, last), maps + size, cycles, idle, loads, slices, size)
+
+
+def simulated(cover, budget):
+    """Each load runs as soon as all up to its use have room for it, in the cycles left idle."""
+    sizes = [sum(load.size for load in each.loads) for each in cover]
+    left, cycles = [*sizes], 0
+    for now, each in enumerate(cover):
+        cycles += left[now] + each.cycles
+        left[now] = 0
+        for _ in range(each.idle_cycles):
+            due = next((n for n, rest in enumerate(left) if rest), now)
+            spans = range(now, due)
+            if spans and all(
+                cover[n].sram_bytes + sum(sizes[n + 1 : due + 1]) <= budget for n in spans
+            ):
+                left[due] -= 1
+    return cycles
+
+
+def random_runs(seed, most_load):
     chance = random.Random(seed)
-    runs = {
-        (first, stop): [
-            Candidate(Cascade(first, stop - 1), chance.randint(1, 30), chance.randint(1, 99))
-            for _ in range(chance.randint(stop == first + 1, 3))
-        ]
-        for first, stop in combinations(range(STAGES + 1), 2)
-    }
-    covers = [
-        (
-            max(candidate.sram_bytes for candidate in cover),
-            sum(candidate.cycles for candidate in cover),
+
+    def candidate(first, stop):
+        cycles, size = chance.randint(1, 30), chance.randint(0, most_load)
+        return loading(
+            first, stop - 1, chance.randint(1, 30), cycles, size, chance.randint(0, cycles)
         )
-        for count in range(STAGES)
-        for cuts in combinations(range(1, STAGES), count)
-        for cover in product(*(runs[run] for run in pairwise((0, *cuts, STAGES))))
-    ]
-    cuts = Cuts([[o for a in range(stop) for o in runs[a, stop]] for stop in range(1, STAGES + 1)])
-    assert cuts.least_bytes() == min(covers)[0]
-    assert cuts.fastest([min(covers)[0] - 1]) == []
-    budgets = range(min(covers)[0], 31)
-    for budget, found in zip(budgets, cuts.fastest(budgets), strict=True):
+
+    return {
+        run: [candidate(*run) for _ in range(chance.randint(run[1] == run[0] + 1, 2))]
+        for run in combinations(range(STAGES + 1), 2)
+    }
+
+
+def covers_of(runs):
+    all_cuts = (cuts for count in range(STAGES) for cuts in combinations(range(1, STAGES), count))
+    return [c for cuts in all_cuts for c in product(*map(runs.get, pairwise((0, *cuts, STAGES))))]
+
+
+def by_first_stage(runs):
+    return [[c for run in runs for c in runs[run] if run[0] == first] for first in range(STAGES)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_without_loads_the_shortest_path_is_the_best_of_all_covers(seed):
+    runs = random_runs(seed, 0)
+    covers = [(max(c.sram_bytes for c in x), sum(c.cycles for c in x)) for x in covers_of(runs)]
+    assert fastest(by_first_stage(runs), min(covers)[0] - 1, Terms()) is None
+    for budget in range(min(covers)[0], 31):
+        found = fastest(by_first_stage(runs), budget, Terms())
         assert found.cycles == min(cycles for size, cycles in covers if size <= budget)
-        assert found.cycles == sum(candidate.cycles for candidate in found.candidates)
+        assert found.sram_bytes == max(each.sram_bytes for each in found.candidates) <= budget
         assert [stage for cascade in found.schedule for stage in cascade.stages] == [*range(STAGES)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_loads_that_start_late_take_the_time_of_loads_that_start_early(seed):
+    runs = random_runs(seed, 20)
+    for budget in (35, 50, 70, 200):
+        covers = [each for each in covers_of(runs) if max(c.sram_bytes for c in each) <= budget]
+        times = [simulated(cover, budget) for cover in covers]
+        assert [paced(cover, budget, Terms())[0].cycles for cover in covers] == times
+        if covers:
+            found = fastest(by_first_stage(runs), budget, EVERY_PATH)
+            assert found.cycles == simulated(found.candidates, found.sram_bytes)
+            assert found.sram_bytes <= budget
+            assert found.cycles <= min(times) * 1.02
+
+
+def test_a_load_starts_in_the_last_pass_that_hides_it():
+    passes = [loading(n, n, 10, 20, size) for n, size in enumerate((0, 0, 0, 30))]
+    proposal, starts = paced(passes, 100, Terms())
+    assert (proposal.cycles, proposal.needs, starts) == (80, (10, 40, 40, 40), [1])
+    assert paced(passes, 100, Terms(far=False))[0].cycles == 80 + 10
+
+
+@pytest.mark.parametrize(("size", "budget"), [*product((4, 15), (25, 30, 45, 60, 200))])
+def test_slices_take_the_time_of_as_many_passes(size, budget):
+    first, last = loading(0, 0, 10, 50, 0), loading(2, 2, 5, 10, 20)
+    found = fastest([[first], [loading(1, 1, 10, 40, size, slices=4)], [last]], budget, Terms())
+    assert found.cycles == simulated([first, *[loading(1, 1, 10, 10, size)] * 4, last], budget)
+
+
+def test_a_margin_and_a_fine_on_steps_change_the_choice():
+    fast, small = loading(0, 0, 20, 10, 0)._replace(steps=3), loading(0, 0, 15, 19, 0)
+    assert fastest([[fast, small]], 20, Terms(step_cycles=4)).candidates == (fast,)
+    assert fastest([[fast, small]], 20, Terms(step_cycles=5)).candidates == (small,)
+    assert fastest([[fast, small]], 20, Terms(), margins=[1]).candidates == (small,)

@@ -3,7 +3,8 @@ from itertools import combinations
 
 import pytest
 
-from cascader.lowering.placement import Claim, Sharing, live_bytes, place
+from cascader.lowering.claims import Claim, Sharing, live_bytes
+from cascader.lowering.placement import place
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -9,7 +9,8 @@ from cascader.lowering.runs import Runs
 from cascader.options import REWRITES, ReadOptions, SearchOptions
 from cascader.program.steps import NpuStep
 from cascader.schedule.cascade import Cascade, Tiling
-from cascader.search.solver import timed
+from cascader.search.candidates import Candidates
+from cascader.search.outcome import timed
 
 DEVICE = "ethos-u55-256"
 
@@ -40,13 +41,13 @@ def one_cascade(
     read = ReadOptions(rewrites=rewrites_but("packed-pixels") if bricks else REWRITES)
     planner = Planner(path, DEVICE, read, SearchOptions(without=without))
     frontier = planner._frontier
-    problem, candidates = next(iter(frontier.candidates.items()))
+    problem = next(iter(frontier.candidates))
     if bricks:
         problem = problem.but(padded_bricks=frozenset(problem.storages))
-        frontier.candidates[problem] = candidates
+        frontier.candidates[problem] = Candidates(problem)
     cascade = Cascade(0, len(problem.stages) - 1, Tiling(rows, **tiling), buffered)
-    floorplan = lay_out(Runs(problem), (cascade,), 1 << 30, 0)
-    return planner._describe(timed(floorplan, floorplan.sram_bytes))
+    floorplan = lay_out(Runs(problem), (cascade,), 0)
+    return planner._plan(timed(floorplan, floorplan.sram_bytes))
 
 
 def steps_of(plan, op, nth=0):

@@ -1,0 +1,212 @@
+"""The fastest plan within a budget, found near that budget.
+
+Some budgets are *rungs*, and each rung has a proposal. Which they are depends on the model alone:
+three in each octave, and between two of them as many halfway points as it takes for neighbours to
+promise nearly the same cycles. The answer to a budget is the fastest of all the rungs' plans that
+fit it. A larger budget chooses among more of the same plans, and so is never slower.
+
+Few rungs are ever looked at. The walk starts at the budget and goes down, and ends where the
+estimates show that no lower rung can beat a plan that is already timed.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from math import ceil, log2
+from typing import NamedTuple
+
+from cascader.device.memory import ALIGNMENT
+from cascader.lowering.floorplan import Floorplan
+from cascader.options import SearchOptions
+from cascader.search.cuts import Proposal, Terms
+from cascader.search.outcome import WORTHWHILE_GAIN, Outcome, timed
+from cascader.search.solver import UNLIMITED, Solver
+
+_RUNGS_PER_OCTAVE = 3
+_CLOSE = 0.004  # of the cycles; no rung lies between two that promise so nearly the same
+_DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
+_RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
+_OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
+
+
+class Rung(NamedTuple):
+    solver: Solver
+    proposal: Proposal
+
+    @property
+    def cycles(self) -> float:
+        return self.proposal.cycles
+
+    @property
+    def sram_bytes(self) -> int:
+        return self.proposal.sram_bytes
+
+
+class _Best:
+    """The fastest outcome so far within a budget."""
+
+    def __init__(self, budget_bytes: int) -> None:
+        self.budget_bytes = budget_bytes
+        self.reach_bytes = int(budget_bytes * (1 + _OVERSIZE)) + 2 * ALIGNMENT
+        self.outcome: Outcome | None = None
+
+    def may_lose_to(self, estimated_cycles: float) -> bool:
+        return not self.outcome or estimated_cycles * (1 - _DOUBT) < self.outcome.cycles
+
+    def offer(self, outcome: Outcome) -> None:
+        if outcome.sram_bytes <= self.budget_bytes:
+            rivals = filter(None, (self.outcome, outcome))
+            self.outcome = min(rivals, key=lambda each: (each.cycles, each.sram_bytes))
+
+
+class Ladder:
+    def __init__(self, solvers: Sequence[Solver], options: SearchOptions, step_cycles: float = 0):
+        self.solvers = solvers
+        self._terms = Terms("prefetch" not in options.without, step_cycles, 2 + options.effort)
+        self.rung = cache(self._rung)
+        self._encoded = cache(lambda solver, proposal: solver.encoded(proposal, self._terms))
+        self._placed = cache(
+            lambda solver, proposal: _Lazy(solver.placements(proposal, self._terms))
+        )
+        self._timed = cache(timed)
+
+    def within(self, budget_bytes: int) -> Outcome | None:
+        best = _Best(budget_bytes)
+        for rung in self._descent(best):
+            for outcome in self._outcomes(rung, best):
+                best.offer(outcome)
+        return best.outcome
+
+    def outcome(self, rung: Rung) -> Outcome:
+        """The plan of one rung, which others near it may beat."""
+        proposal, floorplan = next(iter(self._placed(rung.solver, self._encoded(*rung))))
+        return self._timed(floorplan, proposal.sram_bytes)
+
+    @cached_property
+    def least_bytes(self) -> int:
+        """Before placement, which may need more."""
+        return min(solver.least_bytes for solver in self.solvers)
+
+    @cached_property
+    def smallest(self) -> Outcome:
+        sizes = [
+            floorplan.sram_bytes
+            for solver in self.solvers
+            if solver.least_bytes == self.least_bytes
+            for _, floorplan in self._placed(solver, self._encoded(*self._lowest(solver)))
+        ]
+        found = self.within(min(sizes))
+        assert found is not None
+        while found.sram_bytes > self.least_bytes and (less := self.within(found.sram_bytes - 1)):
+            found = less
+        return found
+
+    @cached_property
+    def top(self) -> Rung:
+        """The highest rung. More SRAM would gain too little to be worth having."""
+        top = unlimited = self.rung(UNLIMITED)
+        assert top is not None and unlimited is not None
+        while top.sram_bytes:
+            lower = self.rung(edge_below(top.sram_bytes))
+            if not lower or lower.cycles > unlimited.cycles * (1 + WORTHWHILE_GAIN):
+                break
+            top = lower
+        return top
+
+    def _lowest(self, solver: Solver) -> Rung:
+        proposal = solver.propose(solver.least_bytes, self._terms)
+        assert proposal is not None
+        return Rung(solver, proposal)
+
+    def _rung(self, budget_bytes: int) -> Rung | None:
+        rough = [solver.rough_cycles(budget_bytes, self._terms) for solver in self.solvers]
+        found = (
+            Rung(solver, proposal)
+            for solver, cycles in zip(self.solvers, rough, strict=True)
+            if cycles <= min(rough) + abs(min(rough)) * (_RIVAL - 1)
+            and (proposal := solver.propose(budget_bytes, self._terms))
+        )
+        return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
+
+    def _descent(self, best: _Best) -> Iterator[Rung]:
+        """The rungs from the budget down, while they could still beat the best."""
+        high = min(edge_above(best.reach_bytes), self.top.sram_bytes)
+        upper = self.top if high == self.top.sram_bytes else self.rung(high)
+        while upper and best.may_lose_to(upper.cycles):
+            yield upper
+            if not high:
+                return
+            low = edge_below(high)
+            if not (lower := self.rung(low)):
+                ends = (s for s in self.solvers if s.least_bytes == self.least_bytes)
+                lowest = sorted(map(self._lowest, ends), key=lambda each: each.cycles)
+                yield from self._between(self.least_bytes, lowest[0], high, upper, best)
+                yield from lowest
+                return
+            yield from self._between(low, lower, high, upper, best)
+            high, upper = low, lower
+
+    def _between(
+        self, low: int, lower: Rung, high: int, upper: Rung, best: _Best
+    ) -> Iterator[Rung]:
+        """The rungs strictly between two others, from the top."""
+        middle = halfway(low, high)
+        if middle <= low or upper.sram_bytes <= low + ALIGNMENT or low >= best.reach_bytes:
+            return
+        if lower.cycles <= upper.cycles * (1 + _CLOSE) or not best.may_lose_to(upper.cycles):
+            return
+        # Often the gap is one jump, at the very bytes that the upper rung needs.
+        below = self.rung(upper.sram_bytes - ALIGNMENT)
+        if not below or lower.cycles <= below.cycles * (1 + _CLOSE):
+            return
+        if not best.may_lose_to(below.cycles):
+            return
+        known = (each for each in (upper, below) if each.sram_bytes <= middle)
+        rung = next(known, None) or self.rung(middle) or lower
+        yield from self._between(middle, rung, high, upper, best)
+        yield rung
+        yield from self._between(low, lower, middle, rung, best)
+
+    def _outcomes(self, rung: Rung, best: _Best) -> Iterator[Outcome]:
+        if rung.sram_bytes > best.reach_bytes or not best.may_lose_to(rung.cycles):
+            return
+        encoded = self._encoded(*rung)
+        if encoded.sram_bytes > best.reach_bytes or not best.may_lose_to(encoded.cycles):
+            return
+        for proposal, floorplan in self._placed(rung.solver, encoded):
+            if not best.may_lose_to(proposal.cycles):
+                return
+            if floorplan.sram_bytes <= best.budget_bytes:
+                yield self._timed(floorplan, proposal.sram_bytes)
+
+
+class _Lazy:
+    """Remembers what an iterator has given, so that it can be read again."""
+
+    def __init__(self, items: Iterator[tuple[Proposal, Floorplan]]) -> None:
+        self._items, self._known = items, list[tuple[Proposal, Floorplan]]()
+
+    def __iter__(self) -> Iterator[tuple[Proposal, Floorplan]]:
+        yield from self._known
+        for item in self._items:
+            self._known.append(item)
+            yield item
+
+
+def halfway(low: int, high: int) -> int:
+    return (low + high) // (2 * ALIGNMENT) * ALIGNMENT
+
+
+def edge_above(size: int) -> int:
+    """The least of the fixed rungs that is no smaller."""
+    step = ceil(log2(max(size, 1)) * _RUNGS_PER_OCTAVE)
+    return next(edge for edge in map(_edge, range(step, step + 16)) if edge >= size)
+
+
+def edge_below(size: int) -> int:
+    """The greatest of the fixed rungs that is smaller."""
+    step = ceil(log2(max(size, 1)) * _RUNGS_PER_OCTAVE) + 1
+    return next((edge for edge in map(_edge, range(step, 0, -1)) if edge < size), 0)
+
+
+def _edge(step: int) -> int:
+    return int(2 ** (step / _RUNGS_PER_OCTAVE)) // ALIGNMENT * ALIGNMENT
