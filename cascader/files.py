@@ -12,7 +12,19 @@ from cascader.errors import InputError
 StrPath = str | os.PathLike[str]
 _INPUT_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".pte", ".ini", ".toml")
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc")
-_SOURCE_SUFFIXES = (*C_SUFFIXES, ".hh", ".hxx", ".ino", ".s", ".ld", ".cmake", ".py", ".rs")
+_SOURCE_SUFFIXES = (
+    *C_SUFFIXES,
+    ".hh",
+    ".hxx",
+    ".ino",
+    ".s",
+    ".ld",
+    ".cmake",
+    ".py",
+    ".rs",
+    ".cu",
+    ".te",
+)
 _MOST_SOURCE_BYTES = 1 << 31
 # The comment that opens generated C. A licence may have been put before it, but no code.
 _MARK = re.compile(
@@ -119,7 +131,8 @@ def _is_handwritten(path: StrPath) -> bool:
     if not (os.path.isfile(path) and any(n.suffix.lower() in _SOURCE_SUFFIXES for n in names)):
         return False
     data = read_bytes(path, _MOST_SOURCE_BYTES)
-    return bool(data.strip()) and generated_mark(data) is None
+    is_converted = b"converted by `cascader convert`" in data.partition(b"\n")[0]
+    return bool(data.strip()) and generated_mark(data) is None and not is_converted
 
 
 def check_reports(outputs: Iterable[str | None], inputs: Iterable[StrPath | None]) -> None:

@@ -29,6 +29,7 @@ def path(tmp_path, monkeypatch):
         ("compile", "--self-test", "main.c"),
         ("compile", "--c-array", "main.CC"),
         ("plan", "--json", "main.c"),
+        ("convert", "-o", "mine.te"),
     ],
 )
 def test_a_handwritten_file_is_left_alone(path, command, flag, name):
@@ -55,6 +56,12 @@ def test_our_own_files_are_replaced_even_under_a_licence(path):
     run("compile", path, *flags)
     generate(path)
     assert not any(b"SPDX" in each.read_bytes() for each in ours)
+
+
+def test_a_converted_model_is_replaced(tmp_path):
+    path = saved(sample_models.classifier, tmp_path)
+    for _ in range(2):
+        run("convert", path, "-o", tmp_path / "model.te")
 
 
 def reformatted(text):
