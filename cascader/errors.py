@@ -11,6 +11,12 @@ class InputError(CascaderError, ValueError):
     """A model, configuration, plan file or argument cannot be used."""
 
 
+class MisuseError(InputError):
+    """Options contradict each other."""
+
+    exit_status = 2
+
+
 class VerificationError(CascaderError):
     """A plan or a compiled model does not do what it claims."""
 

@@ -16,10 +16,11 @@ from cascader.containers.c.self_test import SelfTest
 from cascader.containers.formats import CONTAINERS, Cargo, parse_compiled
 from cascader.containers.tflite.pitfalls import check_runtime
 from cascader.device.description import Device
-from cascader.errors import InputError
+from cascader.errors import InputError, MisuseError
 from cascader.files import StrPath
 from cascader.judgement import judge
 from cascader.limits import Limits
+from cascader.options import ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.spelling import look_up
 
@@ -101,6 +102,24 @@ def compile_plan(
         packed.kept_bytes,
         test() if self_test or container == "c" else None,
     )
+
+
+def adopted(
+    plan: Plan,
+    name: str,
+    device: Device | None,
+    goal: Goal,
+    read: ReadOptions,
+    search: SearchOptions,
+) -> Plan:
+    """A stored plan under a command's options. Any that asks for another plan is an error."""
+    others = replace(read, own_kernels=()), replace(search, allow_unproven=False)
+    if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
+        raise MisuseError(f"{name} has settled the search and how the model is read.")
+    stored = plan.model.options
+    options = replace(stored, own_kernels=(*dict.fromkeys(stored.own_kernels + read.own_kernels),))
+    plan = replace(plan, model=replace(plan.model, options=options))
+    return on_device(plan, device, name) if device else plan
 
 
 def on_device(plan: Plan, device: Device, name: str) -> Plan:

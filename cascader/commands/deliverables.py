@@ -8,16 +8,12 @@ from cascader.containers.c.source import header_path, self_test_source
 from cascader.containers.c_array import c_source
 from cascader.containers.formats import CONTAINERS
 from cascader.containers.usual import usual_container
-from cascader.errors import InputError
+from cascader.errors import InputError, MisuseError
 from cascader.files import C_SUFFIXES, StrPath
 from cascader.program.plan_io import encode_plan
 from cascader.spelling import look_up
 
 _KNOWN_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".ini", ".toml", ".json", *C_SUFFIXES)
-
-
-class _Misuse(InputError):
-    exit_status = 2
 
 
 class Destinations(NamedTuple):
@@ -62,12 +58,12 @@ def destinations(
     kind = CONTAINERS[container]
     path = path or f"{Path(model).stem}_npu{kind.suffixes[0]}"
     if [path, c_array, json].count("-") > 1:
-        raise _Misuse("Only one of -o, --c-array and --json can be -.")
+        raise MisuseError("Only one of -o, --c-array and --json can be -.")
     suffix, header = Path(path).suffix.lower(), None
     if suffix not in kind.suffixes and (suffix in _KNOWN_SUFFIXES or container == "c"):
         raise InputError(f"Will not write {path}: -o names a {kind.suffixes[0]} file.")
     if c_array and container != "tflite":
-        raise _Misuse(f"--c-array holds a .tflite file, and {kind.title} is none.")
+        raise MisuseError(f"--c-array holds a .tflite file, and {kind.title} is none.")
     if container == "c":
         header = header_path(path)
     if c_array not in (None, "-") and Path(str(c_array)).suffix.lower() not in C_SUFFIXES:

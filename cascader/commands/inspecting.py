@@ -194,13 +194,13 @@ class _FileNeeds(NamedTuple):
 
 
 def _needs(model: CompiledModel, device: Device, own_kernels: tuple[str, ...]) -> _FileNeeds:
-    arena_bytes = scratch_bytes(model.program, device)
+    arena_bytes = model.arena_bytes or scratch_bytes(model.program, device)
     if container_of(model.data) is CONTAINERS["tflite"]:
         if not model.is_placed:
             return _FileNeeds(arena_bytes, len(model.data), (_UNPLACED,))
         found = needs_of_file(model.data, device, own_kernels)
         return _FileNeeds(found.arena.total_bytes, len(model.data), found.obstacles, found.warnings)
-    return _FileNeeds(arena_bytes, None)
+    return _FileNeeds(arena_bytes, model.stored_bytes)
 
 
 def _operations(model: CompiledModel, timeline: Timeline) -> tuple[TimedOperation, ...]:

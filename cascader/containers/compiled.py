@@ -67,6 +67,8 @@ class CompiledModel:
     outside_operators: tuple[str, ...] = ()  # in the file, but neither placed nor replayed
     vela_flags: tuple[str, ...] = ()  # that it was compiled with, if the file states them
     calls_functions: bool = False  # its CPU operators are C, which no runtime here can run
+    arena_bytes: int | None = None  # if the file states what its runtime must be given
+    stored_bytes: int | None = None  # what it takes in a firmware, if that is not the bare arrays
 
     @property
     def command_bytes(self) -> int:

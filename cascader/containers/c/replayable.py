@@ -83,6 +83,8 @@ class _SourceReader:
             kept=self._kept(),
             residents=residents,
             calls_functions=True,
+            arena_bytes=firmware.arena_bytes,
+            stored_bytes=firmware.flash_bytes,
         )
 
     def _place(self, terminal: Terminal) -> PlacedTensor:

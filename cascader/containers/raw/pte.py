@@ -39,7 +39,8 @@ def recognises(data: bytes) -> bool:
 def parse(data: bytes) -> CompiledModel:
     """`data` is a whole program, or one delegate."""
     if data.startswith(delegate.FIRST_BLOCK):
-        return compiled_of([delegate.unpack(data)], "An ExecuTorch delegate", data)
+        model = compiled_of([delegate.unpack(data)], "An ExecuTorch delegate", data)
+        return replace(model, stored_bytes=len(data))
     found = read_program(data)
     if not found.delegates:
         raise InputError(f"it has no delegate for {BACKEND_ID}, so nothing runs on an Ethos-U")
@@ -51,7 +52,13 @@ def parse(data: bytes) -> CompiledModel:
     )
     program = model.program._replace(buffers=buffers)
     others = tuple(found.other_operators)
-    return replace(model, program=program, outside_operators=others, vela_flags=found.flags)
+    return replace(
+        model,
+        program=program,
+        outside_operators=others,
+        vela_flags=found.flags,
+        stored_bytes=len(data),
+    )
 
 
 def read_program(data: bytes) -> TorchProgram:
