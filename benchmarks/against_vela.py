@@ -142,7 +142,7 @@ def techniques(models: list[Path], system: str, cache: Path | None) -> None:
     settings |= {
         f"`{t}`": (ReadOptions(), SearchOptions(without=(t,))) for t in get_args(Technique)
     }
-    settings["The rewrites"] = ReadOptions(rewrites=("proven", "u85")), SearchOptions()
+    settings["The rewrites"] = ReadOptions(rewrites=("u85",)), SearchOptions()
     for title, options in settings.items():
         results = []
         for model, vela in peers.items():

@@ -12,10 +12,8 @@ from msgspec import Struct
 from cascader import option_forms as forms
 from cascader.option_forms import Flag
 
-# Each change to how layers become Parts has a name. A plan records the names that made its graph,
-# so a stored plan is read with the rules of its own day, and still fits its model.
+# Each change to how layers become Parts has a name, by which tests and benchmarks switch it off.
 REWRITES: tuple[str, ...] = (
-    "proven",  # only the combinations that Arm's compilers emit
     "u85",  # the U85's own products, resizes, transposes, comparisons and curves
     "tiled-transposes",  # on the MAC array
     "folded-strides",  # a stride above 3 as deeper pixels
@@ -33,7 +31,6 @@ REWRITES: tuple[str, ...] = (
     "fusion-through-joins",  # a function of a concatenation joins the producers of its pieces
     "tables",  # for a function of 8 bits that several layers spell out
     "row-pools",  # a global pool takes each row first
-    "stated-shapes",  # a transposed convolution whose output shape is an input takes the stated one
 )
 
 

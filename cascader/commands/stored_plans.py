@@ -16,7 +16,7 @@ from cascader.files import StrPath
 from cascader.integers import Ints
 from cascader.judgement import judge, needed_sram_bytes
 from cascader.limits import Limits
-from cascader.migrations.plans import Obsolete, check_encodable
+from cascader.migrations.plans import Obsolete, check_runnable
 from cascader.options import REWRITES
 from cascader.program.plan_file import Plan
 from cascader.program.steps import CpuStep, Program
@@ -35,8 +35,8 @@ def made_safe(
 ) -> SafePlan:
     """With `is_allowed`, the user admits unproven steps. Raises LimitError if nothing safe fits."""
     try:
-        plan, _ = opened(model, stored)
-        check_encodable(plan)
+        plan, subject = opened(model, stored)
+        check_runnable(stored, subject.graph)
     except Obsolete as error:
         return _planned_again(model, stored, f"{name} {error.cause}", container, limits)
     unsafe = unsafe_steps(plan.device.npu, plan.program)

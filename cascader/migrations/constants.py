@@ -20,7 +20,13 @@ from cascader.graph.tensor import Tensor
 from cascader.migrations import forms
 from cascader.migrations.forms import Form
 from cascader.migrations.regions import PartGeometry
-from cascader.operators.layers import Conv2D, Pad, TransposeConv2D
+from cascader.operators.layers import (
+    BatchMatMul,
+    Convolution,
+    DepthwiseConv2D,
+    Pad,
+    TransposeConv2D,
+)
 from cascader.operators.npu import Filter, Kind
 from cascader.program.plan_file import PartEntry, Plan, TensorEntry
 from cascader.records.arrays import Array
@@ -67,6 +73,11 @@ def signature(tensor: Tensor | TensorEntry) -> Hashable:
     return tensor.name, tuple(tensor.shape), tensor.dtype, tensor.is_constant
 
 
+def _stem(name: str) -> str:
+    """The weights that a rule makes up are numbered as they come, and so differ between forms."""
+    return re.sub(r"/weights\d+$", "/weights", name)
+
+
 def _layer_of(part_name: str) -> str:
     """A chain has the `layer` of its last operation, and the name of its first."""
     return _PART_SUFFIX.sub("", part_name)
@@ -103,8 +114,8 @@ class OldConstants:
         layers = self._donors.network.layers
         return list(dict.fromkeys(t for layer in layers for t in layer.inputs if t))
 
-    def made(self, entry: TensorEntry, reader: PartEntry) -> Array | None:
-        """A constant that only a rewrite had. None if what it was made from has no values."""
+    def made(self, entry: TensorEntry, reader: PartEntry) -> Array:
+        """A constant that only a rewrite had."""
         stem, _, role = entry.name.rpartition("/")
         if role == "packed":
             tensors = (
@@ -117,6 +128,10 @@ class OldConstants:
             return np.full(entry.shape, tasks[0].operation.ifm_zero_point)
         elif role == "factor" and (tasks := self._tasks(reader.layer)) and tasks[0].filter:
             return np.asarray(tasks[0].filter.multipliers[0])
+        elif role == "rows" and (layer := self._layers.get(stem)) and (right := layer.inputs[1]):
+            is_adjoint = isinstance(layer.operator, BatchMatMul) and layer.operator.adjoint_b
+            values = np.asarray(right.values)  # which a U85 took as its second feature map
+            return values if is_adjoint else values.swapaxes(-1, -2)
         elif role.startswith("table") and reader.op == "arg_max":
             return np.resize([0, forms.RANK_SEGMENT], entry.shape)
         raise NotRecovered(f"the values of {entry.name!r}")
@@ -146,7 +161,7 @@ class OldConstants:
 
         def forms_in(index: _Index) -> Iterator[Form]:
             for task in index.tasks[name]:
-                is_alike = task.weights and task.weights.name == weights.name
+                is_alike = task.weights and _stem(task.weights.name) == _stem(weights.name)
                 if is_alike and task.filter and task.operation.kind is step.operation.kind:
                     yield Form(task.filter, task.operation.window.stride_x, task.padding.left)
 
@@ -190,13 +205,15 @@ class OldConstants:
         return first[-1] if is_whole_tile else None
 
     def _from_layer(self, layer: Layer) -> Iterator[Filter]:
-        operator, weights = layer.operator, layer.inputs[1] if layer.inputs[1:] else None
-        own = (t for t in self._tasks(layer.name) if weights and t.weights)
-        scaled = next((t.filter for t in own if signature(t.weights) == signature(weights)), None)  # type: ignore[arg-type]
-        if not (isinstance(operator, Conv2D | TransposeConv2D) and weights and scaled):
+        operator, weights = layer.operator, next(iter(layer.inputs[1:]), None)
+        if not (isinstance(operator, Convolution) and weights):
+            return
+        own = (t for t in self._tasks(layer.name) if t.weights and t.weights.name == weights.name)
+        if (scaled := next((task.filter for task in own), None)) is None:
             return
         zero_point = weights.quantization.zero_point if weights.quantization else 0
         values = np.zeros(weights.shape) if weights.values is None else weights.values
+        values = values.swapaxes(0, -1) if isinstance(operator, DepthwiseConv2D) else values
         plain = forms.recast(scaled, lambda _: values.astype(np.int16) - np.int16(zero_point))
         if isinstance(operator, TransposeConv2D):
             for form in forms.subpixels(plain, operator.window, operator.padding):

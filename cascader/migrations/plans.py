@@ -1,30 +1,39 @@
 """An old plan as one of today's version, with the same steps at the same addresses."""
 
+from collections import Counter
 from copy import copy
 from functools import cache, partial
 
 import numpy as np
 from msgspec.structs import replace
 
+from cascader.backends.calls import NpuRun
 from cascader.checker.expectations import Expectations
 from cascader.checker.plan_proof import trial_of
 from cascader.checker.scaling import Array
-from cascader.device.description import Device
+from cascader.containers.tflite.outline import outline_of
+from cascader.device.memory import Memory
 from cascader.errors import VerificationError
 from cascader.frontends.front_end import SEED, FrontEnd
+from cascader.frontends.loader import format_of
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.migrations.constants import Donors, NotRecovered
 from cascader.migrations.graphs import old_graph
 from cascader.migrations.regions import counted_from_zero, geometry_of
-from cascader.options import REWRITES, Leanness, ReadOptions
+from cascader.options import REWRITES, Leanness
 from cascader.program.plan_file import VERSION, Plan
-from cascader.program.steps import NpuStep
 from cascader.program.well_formed import first_flaw
 from cascader.records.restoring import restored
 from cascader.records.writing import record_of
 
 # What an edited file's addresses and ids can make of arithmetic that trusts them.
 _NONSENSE = (LookupError, ValueError, ArithmeticError, StopIteration, AssertionError)
+# The rewrites that each reader made whatever a plan lists, and those that it was denied.
+_BY_FORMAT: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    ".tflite": ((), ()),
+    ".te": ((), ("cancelled-transposes",)),
+    ".tosa": (("cancelled-transposes", "tables"), ()),
+}
 
 
 class Obsolete(VerificationError):
@@ -56,13 +65,23 @@ def claims_proven(plan: Plan) -> bool:
     return plan.version > 1
 
 
-def check_encodable(plan: Plan) -> None:
-    """Version 1 knew neither the U85's micro-blocks nor its order of weights."""
-    kernels = (step for step in plan.steps if isinstance(step, NpuStep))
-    if plan.device.npu.traits.has_extended_operators and any(
-        s.micro_block is None for s in kernels
-    ):
+def check_runnable(stored: Plan, graph: CascaderGraph) -> None:
+    """Raises Obsolete for what version 1 planned, and a board or a runtime cannot honour."""
+    if stored.version > 1:
+        return
+    device, program = stored.device, stored.program
+    if device.npu.traits.has_extended_operators:
         raise Obsolete("has a U55's blocks and weights, which a U85 cannot run")
+    if not stored.fallbacks:
+        return
+    outline = outline_of(graph, program, device, stored.search.keep_inputs)
+    if not outline.is_ordered:
+        raise Obsolete("has CPU operators that a runtime may take in another order")
+    runs = (each.run for each in outline.operators if isinstance(each.run, NpuRun))
+    calls = Counter(buffer for run in runs for buffer in run.buffers)
+    is_held = any(n > 1 and program.buffers[b].memory is Memory.SRAM for b, n in calls.items())
+    if device.dedicated_sram and is_held:
+        raise Obsolete("keeps a tensor in fast memory while the driver may lend that to others")
 
 
 def _donor_orders(subject: FrontEnd, plan: Plan) -> list[list[FrontEnd]]:
@@ -71,20 +90,23 @@ def _donor_orders(subject: FrontEnd, plan: Plan) -> list[list[FrontEnd]]:
     Both leave dense layers whole, since bands are cut from those.
     """
     stored = plan.model.options
-    lean = min(stored.leanness, Leanness.LEAN_FORMS)
-    rewrites = tuple(name for name in REWRITES if name in stored.rewrites)
-    both = [
-        replace(stored, rewrites=names, leanness=lean, strict=False) for names in (rewrites, ())
-    ]
-    first, second = (_reading(subject, plan.device, each) for each in both)
+    if plan.version == 1:  # whose missing key reads as all of today's
+        stored = replace(stored, rewrites=tuple(n for n in REWRITES if n not in ("tables", "u85")))
+    options = replace(
+        stored,
+        constants=subject.options.constants,
+        strict=False,
+        allow_unproven=stored.allow_unproven or not claims_proven(plan),
+        leanness=min(stored.leanness, Leanness.LEAN_FORMS),
+    )
+    always, never = _BY_FORMAT[format_of(subject.model) if plan.model.sha256 else ".te"]
+    taken = tuple(n for n in REWRITES if n in (*stored.rewrites, *always) and n not in never)
+    first, second = (
+        type(subject)(subject.model, plan.device, replace(options, rewrites=names))
+        for names in (taken, always)
+    )
     orders = [[first, second], [second, first]]
     return orders if plan.version > 1 else orders[::-1]
-
-
-def _reading(subject: FrontEnd, device: Device, options: ReadOptions) -> FrontEnd:
-    return type(subject)(
-        subject.model, device, replace(options, constants=subject.options.constants)
-    )
 
 
 def _with_graph(subject: FrontEnd, plan: Plan, readings: list[FrontEnd]) -> Plan:

@@ -153,7 +153,7 @@ def test_a_layer_takes_a_proven_way_unless_another_is_allowed(construct, tmp_pat
 def test_windows_that_overlap_in_memory_are_gathered_in_runs_of_channels():
     model = ModelBuilder()
     result = model.conv(model.input((1, 1, 995, 1)), 4, (1, 25), (1, 10), "valid")
-    parts = exact_parts(model, result, rewrites=("proven",))
+    parts = exact_parts(model, result, rewrites=())
     assert [part.task.reads[0].shape.depth for part in parts] == [10, 10, 5, 25]
 
 
@@ -237,7 +237,7 @@ def test_a_stored_plan_compiles_with_its_waits_and_a_warning(tmp_path):
     ("name", "construct"),
     [("rings", "in NHWC, tiled in height"), ("decoder", "with zeros, starting inside the map")],
 )
-def test_a_file_of_the_first_release_is_told_apart(name, construct):
+def test_a_file_that_makes_no_claim_has_its_unproven_steps_listed(name, construct):
     output = words(
         run("verify", RELEASED / f"{name}.tflite", RELEASED / f"{name}_npu.tflite").output
     )

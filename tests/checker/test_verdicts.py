@@ -15,7 +15,6 @@ from cascader.errors import InputError, VerificationError
 from cascader.frontends.tflite import reference
 from cascader.frontends.tflite.litert import LiteRt
 from cascader.frontends.tflite.micro import Micro
-from cascader.options import ReadOptions
 from tests.support.commands import run, words
 from tests.support.tflite_models import ModelBuilder
 
@@ -169,15 +168,11 @@ def test_inputs_suit_the_operators_that_take_them(verified, name):
     verified(model, model.conv(x, 8))
 
 
-def test_a_transposed_convolution_takes_the_shape_that_the_file_states(verified, tmp_path):
+def test_a_transposed_convolution_takes_the_shape_that_the_file_states(verified):
     model = ModelBuilder()
     y = model.transpose_conv(model.input((1, 3, 5, 8)), 8, 4, padding="valid")
     model.graph.operators[0].inputs[0] = index(model, 4).index
     assert on_cpu(verified(model, y)) == []
-    released = cascader.Planner(
-        tmp_path / "model.tflite", DEVICE, ReadOptions(rewrites=())
-    ).choose()
-    assert on_cpu(released) == ["transpose_conv2d"]
 
 
 RESIZED = {

@@ -117,20 +117,17 @@ def test_fast_memory_holds_nothing_between_calls(tmp_path, monkeypatch):
         return {plan.buffers[buffer].memory for buffer in before & after}
 
     assert held_across(planned(tmp_path, mixed_models.cpu_between, DEDICATED)[1]) == {Memory.DRAM}
-    # The first release planned so, and such a plan must still make a sound file.
     monkeypatch.setattr(Problem, "_outlasts_a_call", lambda *_: False)
     path, plan = planned(tmp_path, mixed_models.cpu_between, DEDICATED)
     assert Memory.SRAM in held_across(plan)
-    runs_as_the_original(path, plan)
-    monkeypatch.setattr(outline, "_lent", lambda *_: ())
     fails_only_if_sealed(path, plan, "left in fast memory")
 
 
 def test_a_plan_that_no_tensor_can_order_compiles_with_a_warning(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrangements, "loose_ends_outside", tuple)  # as the first release planned
+    monkeypatch.setattr(arrangements, "loose_ends_outside", tuple)
     path, plan = planned(tmp_path, mixed_models.two_variables)
     runs_as_the_original(path, plan)
-    assert "plan again" in plan.runtime.warnings[0]
+    assert "may run them in another" in plan.runtime.warnings[0]
     assert "No tensor keeps" in compile_plan(path, plan).verification.warnings[0]
 
 

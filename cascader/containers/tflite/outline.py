@@ -13,7 +13,6 @@ Runtimes promise less than that, so the file must say more than what each operat
   size in elements. Buffers that would suffer from either move to the end of the arena.
 """
 
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -51,7 +50,7 @@ class Outline(NamedTuple):
     program: Program  # the plan's, with some buffers moved
     homes: Mapping[Tensor, Buffer]
     operators: list[FileOperator]
-    is_ordered: bool  # tensors alone force the order. Stored plans may lack that.
+    is_ordered: bool  # tensors alone force the order
 
 
 def outline_of(
@@ -66,7 +65,7 @@ def outline_of(
     ]
     while True:
         chain = _Chain(graph, homes, split_runs(program, homes), kept)
-        misplaced = {*_without_a_region(chain.operators, homes), *_lent(chain, program, device)}
+        misplaced = {*_without_a_region(chain.operators, homes)}
         if not misplaced:
             return Outline(program, homes, chain.operators, chain.is_ordered)
         program = _moved_to_arena(program, misplaced, device)
@@ -201,14 +200,6 @@ def _without_a_region(
             tensors += (*run.inputs, *run.outputs)[REGIONS - FIRST_TENSOR_REGION :]
             written.update(run.outputs)
             yield from (homes[t].id for t in tensors if homes[t].memory is Memory.IO)
-
-
-def _lent(chain: _Chain, program: Program, device: Device) -> Iterator[int]:
-    """The buffers in fast memory that several calls use. Only a stored plan has any."""
-    runs = (each.run for each in chain.operators if isinstance(each.run, NpuRun))
-    for buffer, calls in Counter(buffer for run in runs for buffer in run.buffers).items():
-        if device.dedicated_sram and calls > 1 and program.buffers[buffer].memory is Memory.SRAM:
-            yield buffer
 
 
 def _moved_to_arena(program: Program, moved: Collection[int], device: Device) -> Program:

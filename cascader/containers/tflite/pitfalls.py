@@ -14,7 +14,7 @@ _Operators = Sequence[tuple[OperatorRecord, Sequence[TensorRecord]]]  # with the
 
 UNORDERED = (
     "Tensors alone do not force the order of the CPU's operators, so LiteRT, as on the i.MX 93, "
-    "may run them in another. If this is a stored plan, plan again."
+    "may run them in another."
 )
 # NXP's delegate has Vela compile what it claims, so it can claim only what Vela runs on a U65.
 _CLAIMED = frozenset(

@@ -116,7 +116,7 @@ def _transposed_convolution(node: Node) -> Reading:
 def _transposed_shape(node: Node, window: Window) -> Extents:
     """TFLite Micro never reads this input, so the stated shape will do if it suits the window."""
     stated, is_known = node.stated_outputs[0], node.input(0).values is not None
-    if not (is_known or node.resized) and len(stated) == 4 and "stated-shapes" in node.rewrites:
+    if not (is_known or node.resized) and len(stated) == 4:
         strides = np.array([window.stride_y, window.stride_x])
         reach = 1 if node.options["padding"] == _SAME else np.array([window.height, window.width])
         if tuple((np.array(stated[1:3]) - reach) // strides + 1) == node.input(2).shape[1:3]:

@@ -53,7 +53,7 @@ def _read(path: StrPath, options: ReadOptions) -> tuple[Network, "_NetworkReader
         )
     if options.constants:
         raise InputError(f"--constants is for .te files; {path} holds its own constants.")
-    reader = _NetworkReader(model, options.rewrites)
+    reader = _NetworkReader(model)
     try:
         return reader.read(options), reader
     except TooLargeError as error:
@@ -66,11 +66,11 @@ def _read(path: StrPath, options: ReadOptions) -> tuple[Network, "_NetworkReader
 
 
 class _NetworkReader:
-    def __init__(self, model: TfliteModel, rewrites: tuple[str, ...]) -> None:
+    def __init__(self, model: TfliteModel) -> None:
         self.place = "the model's inputs"  # what is being read, for messages
         self.resized = False
         self.folded: dict[int, Array] = {}
-        self._model, self._rewrites = model, rewrites
+        self._model = model
         self._main = model.subgraphs[0]
         self._tensors = Tensors(self._main)
         self._layers: list[Layer] = []
@@ -133,7 +133,6 @@ class _NetworkReader:
             tuple(records[index].shape for index in record.outputs),
             tuple(None if i < 0 else records[i].quantization for i in record.intermediates),
             resized=self.resized and changed,
-            rewrites=self._rewrites,
         )
 
     def _evaluate(self, node: Node, record: OperatorRecord) -> bool:

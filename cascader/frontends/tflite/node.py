@@ -42,7 +42,6 @@ class Node:
     stated_outputs: tuple[Extents, ...]
     intermediates: tuple[Quantization | None, ...]
     resized: bool  # the user gave the model another input shape, and it reaches this operator
-    rewrites: tuple[str, ...]  # see `options.REWRITES`
 
     def optional(self, index: int) -> Tensor | None:
         return self.inputs[index] if index < len(self.inputs) else None

@@ -20,9 +20,8 @@ class Admission(NamedTuple):
 
     @staticmethod
     def of(npu: Npu, options: ReadOptions) -> "Admission":
-        is_strict = "proven" in options.rewrites and not options.allow_unproven
         arranges = npu.traits.has_extended_operators and "u85" in options.rewrites
-        return Admission(npu, is_strict, arranges)
+        return Admission(npu, not options.allow_unproven, arranges)
 
     def objection(self, task: NpuTask) -> str | None:
         """Why the task may not run, if it may not."""

@@ -73,8 +73,7 @@ class Draft:
         """From the outputs back, so that dead layers and merged ones are never reached."""
         # As Vela does. It leaves them to the runtime on the earlier families.
         if self.device.npu.traits.has_extended_operators:
-            drops = "u85" in self.options.rewrites
-            layers = take_over_variables(layers, self._runs_on_npu, drops_initialiser=drops)
+            layers = take_over_variables(layers, self._runs_on_npu)
         producers = {t: each for each in layers if self._may_merge(each) for t in each.outputs}
         given = _in_any_shape(self.network.inputs, layers)
         needed, count = set(self.network.outputs), 0

@@ -11,7 +11,7 @@ from cascader.operators.layers import Reshape
 
 
 def take_over_variables(
-    layers: Sequence[Layer], runs_on_npu: Callable[[Layer], bool], *, drops_initialiser: bool
+    layers: Sequence[Layer], runs_on_npu: Callable[[Layer], bool]
 ) -> list[Layer]:
     """`layers` with every read and write of a resource variable as a copy, or with none.
 
@@ -28,11 +28,7 @@ def take_over_variables(
         if not (tensors and tensors[0] and _starts_at_rest(tensors[0]) and runs_on_npu(copy)):
             return list(layers)
     taken = [copies.get(layer, layer) for layer in layers]
-    if (
-        drops_initialiser
-        and copies
-        and not any(layer.op.startswith("hashtable") for layer in taken)
-    ):
+    if copies and not any(layer.op.startswith("hashtable") for layer in taken):
         return [layer for layer in taken if layer.op != "call_once"]
     return taken
 
