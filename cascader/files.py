@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -102,6 +103,7 @@ def _writing(path: StrPath) -> Iterator[None]:
 def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
     """Refuse, before any work is done, outputs that would clobber inputs, source or each other."""
     taken = [(path, "an input") for path in inputs if path is not None]
+    taken += [(each, "a model's constants") for path, _ in taken for each in _constants_of(path)]
     for output in outputs:
         if output is None or output == "-":
             continue
@@ -115,8 +117,8 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
         taken.append((output, "another output"))
         if _is_handwritten(output):
             raise InputError(
-                f"Will not write {output}: Cascader did not generate it. Move it, or name another"
-                " file."
+                f"Will not write {output}: Cascader did not generate it as it stands. Move it, or"
+                " name another file."
             )
 
 
@@ -131,8 +133,24 @@ def _is_handwritten(path: StrPath) -> bool:
     if not (os.path.isfile(path) and any(n.suffix.lower() in _SOURCE_SUFFIXES for n in names)):
         return False
     data = read_bytes(path, _MOST_SOURCE_BYTES)
-    is_converted = b"converted by `cascader convert`" in data.partition(b"\n")[0]
-    return bool(data.strip()) and generated_mark(data) is None and not is_converted
+    title, _, rest = data.partition(b"\n")
+    is_unedited = title.rstrip().endswith(seal_of(rest).encode())
+    return bool(data.strip()) and generated_mark(data) is None and not is_unedited
+
+
+def seal_of(rest: bytes) -> str:
+    """Ends the first line of a generated file that users may edit, to show if they have."""
+    return f"(checksum {zlib.crc32(b''.join(rest.split())):08x})"
+
+
+def _constants_of(model: StrPath) -> list[Path]:
+    """A .te file takes them from the .npz beside it, unless that is a compiled model."""
+    if (
+        Path(model).suffix.lower() != ".te"
+        or not (npz := Path(model).with_suffix(".npz")).is_file()
+    ):
+        return []
+    return [] if b"cmd_data.npy" in read_bytes(npz, _MOST_SOURCE_BYTES) else [npz]
 
 
 def check_reports(outputs: Iterable[str | None], inputs: Iterable[StrPath | None]) -> None:

@@ -42,6 +42,11 @@ def command(model: str, destination: str, read: ReadOptions) -> None:
         raise InputError(f"Will not write {destination}: the name must end in .te.")
     constants = Path(destination).with_suffix(".npz")
     check_outputs([constants], [model])
+    if constants.exists() and not Path(destination).exists():
+        raise InputError(
+            f"Will not write the constants over {constants}, which belongs to no {destination}."
+            " Move it, or name another file."
+        )
 
     from cascader.commands.converting import convert_model
 

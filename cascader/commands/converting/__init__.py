@@ -8,12 +8,11 @@ import numpy as np
 
 from cascader.commands.converting.calls import LayerWriter
 from cascader.commands.converting.script import comment
-from cascader.files import StrPath
+from cascader.files import StrPath, seal_of
 from cascader.frontends.tflite.file import read_tflite
 from cascader.options import ReadOptions
 
 _HEADER = """\
-# {source}, converted by `cascader convert`.
 # Its constants are in the .npz file of the same name. Change a layer and plan again: an array that
 # no longer fits is left out, and those weights are planned at the assumed compression.
 from tvm import {modules}
@@ -36,7 +35,9 @@ def convert_model(path: StrPath, options: ReadOptions | None = None) -> Converte
     writer = LayerWriter()
     body = writer.write(network)
     modules = "te, topi" if writer.uses_topi else "te"
-    header = _HEADER.format(source=comment(Path(path).name), modules=modules)
+    rest = _HEADER.format(modules=modules) + body
+    source = comment(Path(path).name)
+    text = f"# {source}, converted by `cascader convert` {seal_of(rest.encode())}\n{rest}"
     archive = io.BytesIO()
     np.savez(archive, allow_pickle=False, **writer.arrays)
-    return Converted(header + body, archive.getvalue(), len(network.layers), network.notes)
+    return Converted(text, archive.getvalue(), len(network.layers), network.notes)
