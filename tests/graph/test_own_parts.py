@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import cascader
 from cascader import (
+    BufferMode,
     CascaderGraph,
     InputError,
     Part,
@@ -90,6 +91,41 @@ def test_a_graph_of_own_parts_has_the_ring_and_cycles_worked_out_by_hand():
         assert cascader.verify(graph, plan).steps == len(plan.steps)
 
 
+def test_a_part_is_charged_for_the_rows_that_it_computes_again():
+    class Dearer(Filter):
+        def get_performance_info(self, stripe_config, buffer_mode):
+            calls = math.prod(stripe_config.stripes)
+            rows = stripe_config.shape[1] if buffer_mode is BufferMode.RECOMPUTE else 0
+            return PerformanceInfo(1000 * calls + rows, (), 0, None)
+
+    given = {"keep_inputs": True, "buffer_mode": "recompute", "optimise": "size"}
+    plan = cascader.plan(hourglass(Dearer), DEVICE, **given)
+    assert [buffer.mode for buffer in plan.buffers].count("recompute") == 1
+    assert plan.parts[0].cycles == 1000 * ROWS + 3  # three rows for each one of the output
+
+
+def test_a_signal_is_striped_along_its_length():
+    class Smooth(Filter):
+        def __init__(self, source, depth):
+            matrix = [[1, 0, 2], [0, 0, source.shape[1]], [0, 0, 1]]
+            Part.__init__(self, None, [Propagator(matrix, [-1, 0])], name=f"to {depth}")
+            self.connect([source], [Tensor((source.shape[0], depth), "int8")])
+
+    source = Tensor((64, 1), "int8")
+    graph = CascaderGraph([source], [Smooth(Smooth(source, 32).output_tensor, 1).output_tensor])
+    plan = cascader.plan(graph, DEVICE, keep_inputs=True, optimise="size")
+    assert plan.summary.sram_bytes == 64 + 3 * 32 + 64
+    assert cascader.verify(graph, plan).steps == len(plan.steps)
+
+
+def test_a_target_that_does_not_exist_is_named():
+    class OnGpu(Filter):
+        target = "gpu"
+
+    with pytest.raises(InputError, match="has the target 'gpu'"):
+        cascader.plan(hourglass(OnGpu), DEVICE)
+
+
 def test_a_part_that_says_so_counts_as_npu_time():
     class OnNpu(Filter):
         target = "npu"
@@ -151,5 +187,5 @@ def test_to_networkx():
 
 
 def test_the_example_that_cascades_by_hand_arrives_at_the_planners_numbers(capsys):
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "by_hand.py")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "by_hand.py"))
     assert capsys.readouterr().out.count(f"a ring of {3 * 32 * 16:,} bytes") == 2
