@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from cascader.application.file import KINDS, Application, Delivery, is_application, read_application
 from cascader.commands.choosing import choose_within
+from cascader.commands.depfiles import depfile_of
 from cascader.commands.keywords import Keywords
 from cascader.commands.planning import Planner
 from cascader.device.config import DeviceChoice, EthosuDeviceConfig
@@ -101,6 +102,9 @@ def compile(
     names = ("format", "output", "c_array", "self_test", "json")
     to = destinations(model, *map(keywords.path, names))
     choices = {**to.choices, "verify": keywords.flag("verify", default=True)}
+    named = () if isinstance(choice, Device) else choice.files
+    inputs = model, read.constants, options.get("plan"), *named
+    rule = depfile_of(keywords.path("depfile"), to.paths, inputs)
     keywords.finish()
     unwanted = (to.model, to.header) if output is None else ()
     wanted = [path for path in to.paths if path not in unwanted]
@@ -117,7 +121,7 @@ def compile(
         _warn(notes)
         compiled = compiling.compile_plan(model, given, limits=limits, **choices)
     files = files_of(compiled, model, to)
-    write_together((path, files[path]) for path in wanted)
+    write_together([*((path, files[path]) for path in wanted), *rule.items()])
     found = compiled.verification
     _warn([found.verdict] if found and not found.bit_exact else [])
     _warn(compiled.plan.warnings)
@@ -309,7 +313,7 @@ def _application(
     overrides: dict[type, dict[str, Any]] = {kind: keywords.given(kind) for kind in KINDS}
     overrides[Delivery] = overrides[Delivery] or ({"format": usual} if usual else {})
     application = read_application(path, overrides)
-    return application, whole if isinstance(whole, Device) else application.device.device()
+    return application, whole if isinstance(whole, Device) else application.settled_device()
 
 
 def _plan_application(path: str, keywords: Keywords) -> ApplicationPlan:
@@ -335,7 +339,7 @@ def _compile_application(path: str, keywords: Keywords) -> CompiledApplication:
     from cascader.commands.applications.compiling import format_named_by, paths_of
     from cascader.commands.applications.running import check_settled, compile_with
 
-    output, json = keywords.path("output"), keywords.path("json")
+    output, json, depfile = map(keywords.path, ("output", "json", "depfile"))
     application, device = _application(path, keywords, format_named_by(output))
     given, verifies = (
         keywords.take("plan", lambda plan: plan),
@@ -347,8 +351,9 @@ def _compile_application(path: str, keywords: Keywords) -> CompiledApplication:
     paths = paths_of(application, output)
     wanted = paths if output else []
     _check_outputs([*wanted, json], device, *application.files, given)
+    rule = depfile_of(depfile, paths, [*application.files, given])
     compiled = compile_with(application, device, given, paths, verify=verifies)
-    files = [(to, compiled.files[to]) for to in wanted]
+    files = [*((to, compiled.files[to]) for to in wanted), *rule.items()]
     write_together(files + ([(json, encode_application(compiled.plan))] if json else []))
     found = compiled.verification
     _warn([*compiled.plan.warnings, *([found.verdict] if found and not found.bit_exact else [])])

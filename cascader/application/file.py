@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeGuard, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cascader import option_forms as forms
 from cascader.device.catalogue import is_toml, load_board, load_npu, read_toml
 from cascader.device.config import DeviceChoice
+from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.files import StrPath
 from cascader.limits import Limits
@@ -69,6 +71,15 @@ class Application:
     goal: Goal
     format: Format
     members: tuple[Member, ...]  # the most urgent first, and equals as they were written
+    set_aside: str | None = None  # the file's board, if a flag named an NPU that it lacks
+
+    def settled_device(self) -> Device:
+        device = self.device.device()
+        note = (
+            f"{self.set_aside} has no {device.name}, so its clock, memories and limits are set"
+            f" aside, and those of {device.system_config} are used."
+        )
+        return replace(device, notes=(*device.notes, note)) if self.set_aside else device
 
     @property
     def files(self) -> list[str]:
@@ -100,13 +111,15 @@ def read_application(path: StrPath, overrides: Settings | None = None) -> Applic
         _member(_Table(str(path), f"models.{name}.", values), name, [defaults, common], given)
         for name, values in models.items()
     ]
+    device, board = _device_choice(common, given), _merged(DeviceChoice, common).board
     return Application(
         str(path),
-        _device_choice(common, given),
+        device,
         _merged(Limits, common, given, only=lambda field: field in _OF_THE_WHOLE),
         _merged(Objective, common, given).optimise,
         delivery,
         tuple(sorted(members, key=lambda each: each.urgency)),
+        None if device.board else board,
     )
 
 

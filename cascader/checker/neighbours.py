@@ -39,6 +39,8 @@ def check_kept_apart(models: Mapping[str, CompiledModel]) -> None:
 
 def interrupted(compiled: CompiledModel, lost: Lines) -> CompiledModel:
     """To be replayed with those lines lost before its first call, after its last, and between."""
+    # Below its own kept bytes lie the other models', and the replay holds it to leave those alone.
+    lost = lost & (np.arange(len(lost)) >= _kept_lines(compiled).argmax())
     edges = np.flatnonzero(np.diff(lost, prepend=False, append=False)) * CACHE_LINE_BYTES
     arena = _arena(compiled)
     size = compiled.program.buffers[arena].size

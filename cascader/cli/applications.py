@@ -31,7 +31,9 @@ def _opened(path: str, container: str | None, *refused: str) -> tuple[Applicatio
         raise click.UsageError("An application's --format is c or tflite.")
     delivery: Settings = {Delivery: {"format": container}} if container else {}
     application = read_application(path, {**flags.given(), **delivery})
-    return application, flags.Setup(*application.device).device()
+    device = application.settled_device()
+    output.warn(device.notes)
+    return application, device
 
 
 def plan(
@@ -76,12 +78,14 @@ def compile(
     destination: str | None,
     plan_file: str | None,
     json: str | None,
+    depfile: str | None,
     verify: bool,
 ) -> None:
     from cascader.application.document import encode_application
     from cascader.checker.findings import NOT_REPLAYED
     from cascader.commands.applications.compiling import format_named_by, paths_of
     from cascader.commands.applications.running import check_settled, compile_with
+    from cascader.commands.depfiles import depfile_of
     from cascader.report.applications import terminal
 
     container = container or format_named_by(destination)
@@ -89,11 +93,14 @@ def compile(
     paths, inputs = paths_of(application, destination), [*application.files, plan_file]
     check_reports([json], [*inputs, *paths])
     check_outputs(paths, inputs)
+    files = depfile_of(depfile, paths, inputs)
     if plan_file:
         check_settled(flags.given())
     with output.working(f"Compiling {Path(path).name}"):
         compiled = compile_with(application, device, plan_file, paths, verify=verify)
-    output.write_all(compiled.files | ({json: encode_application(compiled.plan)} if json else {}))
+    output.write_all(
+        compiled.files | files | ({json: encode_application(compiled.plan)} if json else {})
+    )
     output.warn(compiled.plan.warnings)
     columns = output.console(stderr=json == "-").width
     shown: list[RenderableType] = [

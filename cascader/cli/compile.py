@@ -73,6 +73,9 @@ Examples:
 )
 @click.option("--json", type=flags.FILE, metavar="FILE|-", help="Also write the plan file.")
 @click.option(
+    "--depfile", type=flags.FILE, metavar="FILE.d", help="Also list the files read, for a build."
+)
+@click.option(
     "--verify/--no-verify",
     default=True,
     help="Decode the result and replay it against the model before writing it (the default).",
@@ -90,6 +93,7 @@ def command(
     c_array: str | None,
     self_test: str | None,
     json: str | None,
+    depfile: str | None,
     verify: bool,
 ) -> None:
     """Compile MODEL (.tflite, .tosa, .te, or an application's .toml) for an Ethos-U.
@@ -98,12 +102,13 @@ def command(
     left to the CPU. Generated C calls the driver directly.
     """
     if is_toml(model):
-        applications.compile(model, container, destination, plan_file, json, verify)
+        applications.compile(model, container, destination, plan_file, json, depfile, verify)
         return
     from cascader.checker.findings import NOT_REPLAYED
     from cascader.commands.compilable import check_compilable, check_container
     from cascader.commands.compiling import compile_plan, compile_within
     from cascader.commands.deliverables import destinations, files_of
+    from cascader.commands.depfiles import depfile_of
     from cascader.commands.planning import Planner
     from cascader.commands.stored_plans import made_safe
     from cascader.report.overview import overview_of
@@ -113,7 +118,9 @@ def command(
     from cascader.report.what_if import advising, search_for_advice
 
     to = destinations(model, container, destination, c_array, self_test, json)
-    check_outputs(to.paths, [model, plan_file, read.constants, *setup.files])
+    inputs = [model, plan_file, read.constants, *setup.files]
+    check_outputs(to.paths, inputs)
+    rule = depfile_of(depfile, to.paths, inputs)
     check_container(to.container, search)
     task = "Compiling and replaying" if verify else "Compiling"
     choices = {**to.choices, "verify": verify}
@@ -136,7 +143,7 @@ def command(
 
     plan = compiled.plan
     files = files_of(compiled, model, to)
-    output.write_all(files)
+    output.write_all({**files, **rule})
     output.show(*headline(compiled.verification or NOT_REPLAYED), stderr="-" in files)
     output.warn(plan.warnings)
     head: list[RenderableType] = [verdict(plan, limits)]

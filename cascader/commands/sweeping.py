@@ -141,7 +141,7 @@ def _devices_of(model: Any, targets: Sequence[Device], request: SweepRequest) ->
     if request.names_devices or not is_application(model):
         return targets
     try:
-        return [read_application(model, request.given).device.device()]
+        return [read_application(model, request.given).settled_device()]
     except InputError:  # which its task will meet again, and report
         return targets[:1]
 
@@ -169,7 +169,7 @@ def _application_rows(request: SweepRequest, path: str, device: Device) -> Itera
 
     application = read_application(path, request.given)
     planner = ApplicationPlanner(
-        application, device if request.names_devices else application.device.device()
+        application, device if request.names_devices else application.settled_device()
     )
     for budget in request.budgets:
         limits = application.limits

@@ -1,8 +1,9 @@
 """The plans of an application's models, put together: addresses, response times and sizes."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from cascader.application.document import ApplicationSummary, ScheduledModel, Whereabouts
 from cascader.application.file import Member
@@ -14,8 +15,9 @@ from cascader.backends.linking import link
 from cascader.commands.applications.menus import Planned
 from cascader.commands.compilable import check_plan
 from cascader.commands.compiling import compile_plan
+from cascader.containers.c.actions import Action, Verb
 from cascader.containers.c.firmware import Firmware, module_of, padded_arena_bytes
-from cascader.containers.c.routine import routine_of
+from cascader.containers.c.routine import Routine, routine_of
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.frontends.loader import format_of
@@ -109,12 +111,30 @@ class Assembly:
             routines.append(routine_of(executable))
             constants = executable.constants
         return module_of(
-            routines,
+            [self._lending(n, each) for n, each in enumerate(routines)],
             constants,
             extent_bytes=self._extent_bytes,
             kept_bytes=max(self._whereabouts(n).kept[1] for n in range(len(self.models))),
             fast_bytes=self.fast_bytes,
         )
+
+    def _lending(self, index: int, routine: Routine) -> Routine:
+        """An interrupter may leave dirty lines in the free scratch, as by working on its outputs.
+
+        They would be evicted over what the NPU writes there next, so each step cleans them first.
+        """
+        if not any(index in victims for victims in self.interrupts):
+            return routine
+        own = self._whereabouts(index)
+        edges = [own.scratch[0], *chain.from_iterable(own.live), own.scratch[1]]
+        free = zip(edges[::2], edges[1::2], strict=True)
+        cleans = [
+            Action(Verb.CLEAN, start, 0, stop - start) for start, stop in free if start < stop
+        ]
+        at_run, last_call = [], routine.last_call
+        for position, action in enumerate(routine.at_run):
+            at_run += [action, *cleans * (action.verb is Verb.INVOKE and position < last_call)]
+        return replace(routine, at_run=tuple(at_run))
 
     @property
     def summary(self) -> ApplicationSummary:

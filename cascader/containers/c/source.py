@@ -44,6 +44,8 @@ class Section(NamedTuple):
     plan: Plan
     self_test: SelfTest
     interrupts: frozenset[int] = frozenset()  # sections, which come in order of urgency
+    period_us: int = 0
+    deadline_us: int = 0
 
     @property
     def interrupt_mask(self) -> int:

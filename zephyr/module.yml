@@ -1,0 +1,6 @@
+name: cascader
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
+  depends:
+    - hal_ethos_u
