@@ -1,11 +1,12 @@
-"""Takes five networks through real ExecuTorch with CascaderPartitioner, and checks each .pte.
+"""Takes networks through real ExecuTorch with CascaderPartitioner, and checks each .pte.
 
     pip install executorch '.[tosa]' pytest
     python -m benchmarks.executorch_networks [--target ethos-u55-128] [--wide] [NAME ...]
 
 Each delegate is taken out of the finished file by ExecuTorch's own reader, run in the checker's
 machine as the runtime would run it, and compared with the TOSA reference model on the TOSA that
-ExecuTorch saved. Vela compiles the same TOSA, for its least scratch.
+ExecuTorch saved. Vela compiles the same TOSA. The partitioner has its default arguments, and no
+delegate may take more scratch or cycles than Vela's. One that is Vela's own is counted as a miss.
 """
 
 import argparse
@@ -23,9 +24,12 @@ from executorch.backends.arm.ethosu import EthosUCompileSpec
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir._serialize._program import deserialize_pte_binary
 
-from benchmarks.torch_networks import NETWORKS, quantised
+from benchmarks.torch_networks import NETWORKS, ONLY_U85, quantised
 from benchmarks.tosa_samples import SYSTEMS, by_vela
+from cascader.commands.inspecting import inspect_compiled
+from cascader.containers.formats import parse_compiled
 from cascader.containers.raw import delegate, npz, pte
+from cascader.device.config import EthosuDeviceConfig
 from cascader.executorch import CascaderPartitioner
 from cascader.frontends.tosa.model import read_tosa_model
 from tests.support.raw_runtime import run_call
@@ -38,7 +42,7 @@ def exported(network, target, wide, folder):
     spec.dump_intermediate_artifacts_to(folder)
     edge = to_edge_transform_and_lower(
         quantised(network, spec, wide),
-        partitioner=[CascaderPartitioner(spec, optimise="size")],
+        partitioner=[CascaderPartitioner(spec)],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     return edge.to_executorch().buffer
@@ -53,7 +57,7 @@ def delegates_of(data):
     return [*map(delegate.unpack, found)]
 
 
-def reproduces(call, path):
+def reproduces(call, path, vocabulary=None):
     """Whether the delegate gives the reference's outputs for this TOSA, on three inputs."""
     model = read_tosa_model(path)
     ports = [model.tensors[index] for index in model.inputs]
@@ -64,6 +68,7 @@ def reproduces(call, path):
         inputs = [
             random.normal(0, np.iinfo(p.type).max / spread, p.shape).astype(p.type) for p in ports
         ]
+        inputs = [each % vocabulary for each in inputs] if vocabulary else inputs
         wanted, status = tosa_reference_model.run(model.data, inputs)
         assert status == tosa_reference_model.GraphStatus.TOSA_VALID, status
         assert all(len(np.unique(each)) > 2 for each in wanted), "the outputs show nothing"
@@ -72,26 +77,37 @@ def reproduces(call, path):
     return True
 
 
-def vela_scratch(path, target):
-    return npz.unpack(by_vela(path, target, "Size", path.parent))[0].arena_bytes
+def figures(call, target):
+    """Its scratch, and its cycles by our model."""
+    system, mode = SYSTEMS[target]
+    device = EthosuDeviceConfig(target, system_config=system, memory_mode=mode).device
+    compiled = parse_compiled(delegate.pack(call), "The delegate")
+    return call.arena_bytes, inspect_compiled(compiled, device).summary.cycles
 
 
 def check(name, target, wide):
+    network, ours, velas, is_exact, by_us = NETWORKS[name], [], [], True, 0
     with tempfile.TemporaryDirectory() as folder:
-        data = exported(NETWORKS[name], target, wide, folder)
-        calls, files = delegates_of(data), sorted(Path(folder).glob("*.tosa"))
-        is_exact = len(calls) == len(files) and all(
-            any(reproduces(call, path) for path in files) for call in calls
-        )
-        theirs = max(vela_scratch(path, target) for path in files)
+        data = exported(network, target, wide, folder)
+        calls, files = delegates_of(data), sorted(Path(folder).glob("output_*.tosa"))
+        for call in calls:
+            vocabulary = getattr(network, "vocabulary", None)
+            path = next((each for each in files if reproduces(call, each, vocabulary)), None)
+            if path is None:
+                is_exact = False
+                continue
+            rival = npz.unpack(by_vela(path, target, "Performance", path.parent))[0]
+            by_us += rival.payload != call.payload
+            ours.append(figures(call, target))
+            velas.append(figures(rival, target))
     on_cpu = {op for op in pte.read_program(data).other_operators if "quantize" not in op}
     print(
-        f"RESULT {name} on {target}: {'exact' if is_exact else 'WRONG'}, {len(calls)} delegates,"
-        f" scratch {max(call.arena_bytes for call in calls):,} (Vela {theirs:,})",
+        f"RESULT {name} on {target}: {'exact' if is_exact else 'WRONG'}, {by_us} of {len(calls)}"
+        f" delegates ours, scratch and cycles {ours} (Vela {velas})",
         *sorted(on_cpu),
         flush=True,
     )
-    return is_exact
+    return is_exact and by_us == len(calls) and np.all(np.less_equal(ours, velas))
 
 
 def check_example():
@@ -100,7 +116,10 @@ def check_example():
     [script] = (body for _, title, body, _ in blocks(page) if title == "export.py")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         exec(compile(script, page, "exec"), {"__name__": "__main__"})
-        [call], [path] = delegates_of(Path("model.pte").read_bytes()), Path("tosa").glob("*.tosa")
+        [call], [path] = (
+            delegates_of(Path("model.pte").read_bytes()),
+            Path("tosa").glob("output_*.tosa"),
+        )
         is_exact = reproduces(call, path)
     verdict = "exact" if is_exact else "WRONG"
     print(f"RESULT the docs' example: {verdict}, scratch {call.arena_bytes:,}")
@@ -120,6 +139,7 @@ def main():
         check(name, target, arguments.wide)
         for target in arguments.target or SYSTEMS
         for name in arguments.names or NETWORKS
+        if "u85" in target or name not in ONLY_U85
     ]
     return not all(results if arguments.names else [*results, check_example()])
 

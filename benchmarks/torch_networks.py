@@ -1,4 +1,6 @@
-"""Five PyTorch networks that differ in kind, with seeded random weights, and their quantisation."""
+"""PyTorch networks that differ in kind, with seeded random weights, and their quantisation."""
+
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -120,12 +122,61 @@ class Grouped(nn.Module):
         return self.after(x.unflatten(1, (4, 8)).transpose(1, 2).flatten(1, 2))
 
 
+class Streaming(nn.Module):
+    """It keeps its last frames in a buffer."""
+
+    shapes = ((1, 8, 1),)
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(8, 8, 4)
+        self.register_buffer("history", torch.zeros(1, 8, 3))
+
+    def forward(self, frame):
+        window = torch.cat([self.history, frame], 2)
+        self.history.copy_(window[:, :, 1:])
+        return self.conv(window)
+
+
+class Encoder(nn.Module):
+    """From tokens, through two layers of a transformer, to class scores."""
+
+    shapes, vocabulary = ((1, 16),), 200
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Embedding(self.vocabulary, 32)
+        self.positions = nn.Parameter(torch.randn(1, 16, 32) / 10)
+        layer = nn.TransformerEncoderLayer(32, 2, 64, dropout=0.0, batch_first=True)
+        self.layers = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.head = nn.Linear(32, 8)
+
+    def forward(self, tokens):
+        return self.head(self.layers(self.embed(tokens) + self.positions).mean(1))
+
+
+class Branching(nn.Module):
+    """The input decides which of two convolutions runs."""
+
+    shapes = ((1, 8, 16, 16),)
+
+    def __init__(self):
+        super().__init__()
+        self.light, self.heavy = conv(8, 8, 1), conv(8, 8, 3)
+
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: self.light(x), lambda x: self.heavy(x), [x])
+
+
+ONLY_U85 = {"encoder": Encoder, "branching": Branching}
 NETWORKS = {
     "squeeze_and_excite": SqueezeAndExcite,
     "dilated": Dilated,
     "upsampling": Upsampling,
     "two_ways": TwoWays,
     "grouped": Grouped,
+    "streaming": Streaming,
+    **ONLY_U85,
 }
 
 
@@ -133,7 +184,10 @@ def quantised(network, compile_spec, wide=False):
     """The exported program of a new `network`, in 8 bits, or in 16x8 if `wide`."""
     torch.manual_seed(0)
     model = network().eval()
-    samples = [tuple(map(torch.randn, model.shapes)) for _ in range(CALIBRATION_INPUTS)]
+    noise = torch.randn
+    if hasattr(model, "vocabulary"):
+        noise = partial(torch.randint, model.vocabulary, dtype=torch.int32)
+    samples = [tuple(map(noise, model.shapes)) for _ in range(CALIBRATION_INPUTS)]
     config = get_symmetric_a16w8_quantization_config if wide else get_symmetric_quantization_config
     quantizer = EthosUQuantizer(compile_spec)
     quantizer.set_global(config())

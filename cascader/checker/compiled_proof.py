@@ -9,6 +9,7 @@ from contextlib import closing
 import numpy as np
 from msgspec.structs import replace
 
+from cascader.checker.arenas import check_replayable
 from cascader.checker.channels import ModelChannels
 from cascader.checker.compiled_replay import CompiledReplay
 from cascader.checker.cpu_operators import CpuOperators
@@ -65,6 +66,9 @@ def verify_compiled(
             "not say where its inputs and outputs lie. Vela leaves it so when the original model "
             "has such metadata: remove that, and compile again."
         )
+    results = (step.ofm.shape for step in compiled.program.steps if isinstance(step, NpuStep))
+    ends = (compiled.tensors[index].shape for index in (*compiled.inputs, *compiled.outputs))
+    check_replayable((*ends, *results))
     device = as_device(compiled.npu)
     original = front_end_of(model, device, options).reference()
     if not compiled.is_typed:

@@ -10,9 +10,10 @@ from cascader.backends.synchronise import synchronise
 from cascader.device.cycles import dma_cycles
 from cascader.device.memory import Memory
 from cascader.device.timing import SharedBanks
+from cascader.graph.lookup import LookupPart
 from cascader.graph.task import NpuTask
 from cascader.lowering.boxes import Box, as_stored
-from cascader.lowering.cpu_steps import striped_steps, whole_step
+from cascader.lowering.cpu_steps import lookup_step, striped_steps, whole_step
 from cascader.lowering.flash import Flash
 from cascader.lowering.floorplan import Floorplan, Plot, Slot, room_bytes
 from cascader.lowering.prefetch import Load, Tenant, schedule_loads
@@ -92,7 +93,7 @@ class _Lowering:
         for slot in self.floorplan.slots:
             if slot.interleaving is None:
                 self.passes.append(len(self.steps))
-                self._add_cpu_step(self._whole_step(slot.cascade.first))
+                self._add_whole(slot.cascade.first)
             else:
                 self._add_cascade(slot)
             starts.append(len(self.steps))
@@ -120,6 +121,12 @@ class _Lowering:
     def _whole_step(self, index: int) -> CpuStep:
         stage = self.problem.stages[index]
         return whole_step(stage, self.graph.get_part_id(stage.part), self.floorplan.runs.buffer_ids)
+
+    def _add_whole(self, index: int) -> None:
+        step, part = self._whole_step(index), self.problem.stages[index].part
+        self._add_cpu_step(step)
+        if isinstance(part, LookupPart):  # to the schedule, it is like an operator on the CPU
+            self.steps[-1] = lookup_step(part, step)
 
     def _add_cpu_step(self, step: CpuStep) -> None:
         self.tables.lose(len(self.steps))

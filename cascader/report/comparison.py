@@ -3,21 +3,18 @@
 from rich.console import Group
 from rich.text import Text
 
-from cascader.commands.comparing import Comparison, VelaResult
+from cascader.commands.comparing import Comparison, Objective, VelaResult
 from cascader.program.plan_file import Point
 from cascader.report.premises import describe_device, describe_margin
 from cascader.report.tables import bullets, prose, section, table
-from cascader.report.wording import duration, size
+from cascader.report.wording import counted, duration, size
 
 
 def render_comparison(comparison: Comparison) -> Group:
     device, vela = comparison.device, comparison.vela
     findings = [
         _least_sram(comparison.frontier[0], vela["size"]),
-        *(
-            _in_equal_sram(objective, result, comparison.in_equal_sram[objective])
-            for objective, result in vela.items()
-        ),
+        *(_in_equal_sram(objective, result, comparison) for objective, result in vela.items()),
     ]
     assumptions = [
         describe_device(device),
@@ -44,10 +41,17 @@ def _least_sram(ours: Point, vela: VelaResult) -> str:
     )
 
 
-def _in_equal_sram(objective: str, vela: VelaResult, ours: Point | None) -> str:
+def _in_equal_sram(objective: Objective, vela: VelaResult, comparison: Comparison) -> str:
+    ours = comparison.in_equal_sram[objective]
     place = f"In the {size(vela.sram_bytes)} of Vela's {objective.capitalize()}"
     if ours is None:
         return f"{place}, no plan of ours fits."
+    if comparison.cpu_operators != vela.cpu_operators:  # the NPU then does other work for each
+        return (
+            f"{place}, we take {ours.cycles:,} cycles and leave"
+            f" {counted(comparison.cpu_operators, 'operator')} to the CPU. Vela takes"
+            f" {vela.recosted_cycles:,} and leaves {vela.cpu_operators}: other work for the NPU."
+        )
     return (
         f"{place}, we take {ours.cycles:,} cycles against {vela.recosted_cycles:,}"
         f"{_against(ours.cycles, vela.recosted_cycles)}."

@@ -161,3 +161,21 @@ def test_a_plan_that_understates_its_arena_fails():
     plan["summary"]["arena_bytes"] -= 16
     Path("plan.json").write_text(json.dumps(plan))
     assert "arena_bytes" in run("verify", path, "plan.json", status=1).stderr
+
+
+def test_a_map_too_large_to_replay_is_refused_at_once():
+    model = ModelBuilder()
+    path = model.save(Path("huge.tflite"), model.conv(model.input((1, 4000, 4000, 1)), 1))
+    for command in (("compile",), ("plan", "--verify")):
+        assert "too large to verify" in words(run(*command, path, status=1).stderr)
+
+
+def test_a_type_that_tflite_micro_has_no_kernel_for_does_not_fit():
+    model = ModelBuilder()
+    floats = model.op(
+        "CAST", [model.input((1, 4, 4, 8), "uint8")], model.tensor((1, 4, 4, 8), "float32")
+    )
+    path = model.save(Path("model.tflite"), model.conv(model.quantize(floats), 8))
+    assert "no kernel for CAST of uint8" in compiled(path, status=3).stderr
+    assert not Path("out.tflite").exists()
+    compiled(path, "--own-kernels", "cast")

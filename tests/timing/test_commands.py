@@ -182,3 +182,13 @@ def test_cpu_operators_are_named_as_not_timed(tmp_path):
     result = cascader("inspect", path, "--max-latency", "1s", status=3)
     assert "1 l2_normalization" in result.stdout
     assert "cannot be judged: the time of l2_normalization" in result.stderr
+
+
+def test_compare_gives_no_ratio_of_cycles_where_the_npu_does_other_work(tmp_path):
+    built = ModelBuilder()
+    x = built.max_pool(built.conv(built.input((1, 12, 10, 8)), 8))
+    path = built.save(tmp_path / "model.tflite", built.resize(x, (18, 15)))  # Vela's CPU does that
+    headline = " ".join(cascader("compare", path).stdout.split("Frontier")[0].split())
+    assert "leave 0 operators to the CPU" in headline
+    assert "leaves 1" in headline
+    assert "cycles against" not in headline

@@ -72,7 +72,7 @@ def test_older_and_truncated_files_are_told_apart(tmp_path):
         (ONLY_U85["bitwise"], "(bitwise_and): only the U85 has it"),
         (
             on((1, 4, 2), lambda m, x: m.op("GATHER", [x, m.input((1, 4), "int32")], x.values)),
-            "(gather): ",
+            "(gather): its indices are computed at run time, which only the U85",
         ),
         (lambda m, x: m.sums(x, m.input((4, 1, 1, 20))), "(conv2d): its weights must be constant"),
     ],

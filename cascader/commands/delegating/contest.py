@@ -17,7 +17,7 @@ from cascader.commands.vela.running import VelaFailed, run_aside
 from cascader.commands.verifying import verify_compiled
 from cascader.containers.formats import parse_compiled
 from cascader.containers.raw import npz
-from cascader.errors import CascaderError, InputError, LimitError
+from cascader.errors import CascaderError, InputError, LimitError, VerificationError
 from cascader.judgement import judge
 from cascader.limits import Limits
 from cascader.options import MOST_EFFORT
@@ -79,18 +79,35 @@ class Delegator:
 
     def _decide(self, model: Path, velas: Entrant | None) -> Decision:
         number, room = len(self._winners) + 1, self._room(velas)
-        is_fit = velas is not None and self._admits(velas, room)
+        rival = velas if velas and self._admits(velas, room) else None
         try:
             for effort in (1, MOST_EFFORT):
                 plan = self._plan(model, room, effort)
                 ours = self._measured(compile_plan(model, plan, container="raw", verify=False).data)
-                if not (is_fit and velas and self._is_slower(ours, velas)):
-                    return Decision(number, ours, velas, None, self._checked(model, plan, ours))
+                if not (is_slower := rival and self._is_slower(ours, rival)):
+                    break
+            if is_slower and rival and not self._faults(model, rival):
+                return Decision(number, ours, velas, "it is faster")
+            return Decision(number, ours, velas, None, self._checked(model, plan, ours))
         except CascaderError as error:
-            if not is_fit:
+            if not rival:
                 raise self._in_context(error, velas) from None
-            return Decision(number, None, velas, str(error))
-        return Decision(number, ours, velas, "it is faster")
+            faults = self._faults(model, rival)
+            if faults and isinstance(error, LimitError):  # there is a right result, in more room
+                remedy = "Give sram_bytes for ours, or verify=False for Vela's."
+                raise LimitError("\n".join([str(error), *faults, remedy])) from None
+            return Decision(number, None, velas, str(error), faults)
+
+    def _faults(self, model: Path, velas: Entrant) -> tuple[str, ...]:
+        """Nothing, unless a replay shows its results to differ from the reference's."""
+        try:
+            if self._options.verify:
+                verify_compiled(model, parse_compiled(velas.data, "Vela's result"))
+        except VerificationError as fault:
+            return (f"Vela's result for this delegate fails verification: {fault}",)
+        except InputError:  # we cannot read it, or the model
+            pass
+        return ()
 
     def _by_vela(self, model: Path) -> Entrant | None:
         try:

@@ -3,6 +3,8 @@
 import math
 
 from cascader.backends.u85.operations import native
+from cascader.device.description import Device
+from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.constraints import npu_dtype, u85_limits
@@ -18,7 +20,7 @@ from cascader.legalize.rules.elementwise import (
     plain,
     quantizations_of,
 )
-from cascader.operators.layers import Binary, Logic, LogicFunction
+from cascader.operators.layers import Binary, Logic, LogicFunction, Lookup
 from cascader.operators.npu import COMPARISONS, UNIT, Kind, Operation, Scale
 
 _COMPARISON_GAIN = 256  # by which TFLite widens quantised operands before it rescales them
@@ -33,6 +35,7 @@ _KINDS = {
     LogicFunction.LOGICAL_OR: Kind.OR,
 }
 _SWAPPED = (LogicFunction.LESS, LogicFunction.LESS_EQUAL)
+_MOST_REPEATS = 0xFFFF  # on each axis of a transfer
 
 
 @legalizes(*_KINDS, inputs=2, constraint=u85_limits)
@@ -167,3 +170,27 @@ def divide(builder: Builder) -> None:
     quotient = compute(builder, "quotient", plain(Kind.DIV, "int32"), dividend, divisor)
     narrow = plain(Kind.SHR, "int32", result.dtype).but(ofm_zero_point=after.zero_point)
     apply(builder, narrow, quotient, spare_bits, result)
+
+
+def _lookup_limits(layer: Layer, device: Device) -> str | None:
+    if not device.npu.traits.has_extended_operators:
+        return (
+            f"its indices are computed at run time, which only the U85 takes; this is {device.name}"
+        )
+    return None
+
+
+@legalizes(Lookup.op_name, inputs=2, constraint=_lookup_limits)
+def look_up_rows(builder: Builder) -> None:
+    table, indices, result = builder.input(0), builder.input(1), builder.output
+    batches = builder.operator(Lookup).batches
+    require(table.dtype in ("int8", "uint8", "int16", "int32", "bool"), f"it reads {table.dtype}")
+    require(table.dtype == result.dtype, f"it keeps {table.dtype}, but gives {result.dtype}")
+    require(table.size and result.size, "it has an empty tensor")
+    is_narrow = indices.dtype == "int32"
+    require(
+        is_narrow or (indices.dtype, batches) == ("int64", 1), f"its indices are {indices.dtype}"
+    )
+    count = max(math.prod(indices.shape) // batches, batches)
+    require(count <= _MOST_REPEATS, f"it takes at most {_MOST_REPEATS:,} indices, not {count:,}")
+    builder.look_up(batches, table, indices)
