@@ -162,7 +162,7 @@ class _SourceReader:
             elif action.verb not in (Verb.CLEAN, Verb.INVALIDATE):
                 steps += [CpuStep(PAUSE, (), (), 0)] * (action.verb is before is Verb.INVOKE)
                 steps += self._steps(action)
-            before = action.verb
+            before = before if action.verb is Verb.CLEAN else action.verb
         operators.append(CompiledOperator(True, inputs, outputs, range(start, len(steps))))
         return tuple(steps), tuple(operators)
 
