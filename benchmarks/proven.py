@@ -29,6 +29,7 @@ NPUS = {
     "u55": ("ethos-u55-256", "ethos-u65-256", "ethos-u65-512"),
     "u85": tuple(f"ethos-u85-{macs}" for macs in (256, 128, 512, 1024, 2048)),
 }
+RAW = "--output-format=raw"
 TIMEOUT_SECONDS = 120
 
 
@@ -45,7 +46,7 @@ def compiled_by_vela(data, npu, flags, cache):
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
             model = Path(folder, "model.tosa" if data[4:8] == b"TOSA" else "model.tflite")
-            result = Path(folder, "model_vela.tflite")
+            result = Path(folder, "model_vela.npz" if RAW in flags else "model_vela.tflite")
             model.write_bytes(data)
             arguments = [str(model), f"--accelerator-config={npu}", f"--output-dir={folder}"]
             fork = multiprocessing.get_context("fork").Process
@@ -53,7 +54,9 @@ def compiled_by_vela(data, npu, flags, cache):
             process.start()
             process.join(TIMEOUT_SECONDS)
             process.kill()
-            kept.write_bytes(result.read_bytes() if process.exitcode == 0 else b"")
+            kept.write_bytes(
+                result.read_bytes() if process.exitcode == 0 and result.exists() else b""
+            )
     return kept.read_bytes()
 
 

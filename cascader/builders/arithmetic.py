@@ -19,8 +19,7 @@ from cascader.legalize.rules import activations, tables
 from cascader.operators.layers import Quantization, Unary, UnaryFunction
 
 _BYTES = ("int8", "uint8")
-_NO_CURVES = (UnaryFunction.QUANTIZE, UnaryFunction.CLZ, UnaryFunction.LOOKUP)
-_FUNCTIONS = [function.value for function in UnaryFunction if function not in _NO_CURVES]
+_FUNCTIONS = "abs leaky_relu logistic tanh hard_swish exp log sqrt rsqrt gelu gelu_tanh elu neg"
 _USUAL_SCALES = {"logistic": (1 / 256, 0), "tanh": (1 / 128, 128)}  # zero points above the least
 
 
@@ -130,8 +129,8 @@ class Arithmetic(Base):
     ) -> Any:
         """A function of 8-bit values, through the constant `name.table`."""
         dtype = _bytes_only(x, function)
-        if function not in _FUNCTIONS:
-            raise InputError(f"an activation is one of {', '.join(_FUNCTIONS)}, not {function!r}")
+        if function not in (known := _FUNCTIONS.split()):
+            raise InputError(f"an activation is one of {', '.join(known)}, not {function!r}")
         least, most = value_range(dtype)
         if function in _USUAL_SCALES and not result:
             scale, above = _USUAL_SCALES[function]

@@ -20,7 +20,8 @@ from cascader.legalize.fusing.views import LegalLayer, share_memory
 from cascader.legalize.rewrites.axis_order import cancel_transposes
 from cascader.legalize.rewrites.banding import band_dense_layers
 from cascader.legalize.rewrites.floats import assume_int8, float_notes
-from cascader.legalize.rewrites.folding import fold_constants
+from cascader.legalize.rewrites.folding import evaluate_constants, fold_constants
+from cascader.legalize.rewrites.gathers import fold_gathers
 from cascader.legalize.rewrites.lookups import absorb_reshapes
 from cascader.legalize.rewrites.products import dense_for_pixels, take_adjoints
 from cascader.legalize.rewrites.rescales import fold_rescales
@@ -38,12 +39,14 @@ def _find_cpu_layers(draft: Draft) -> None:
 
 LAYER_PASSES: tuple[tuple[Callable[[Draft], None], str | None], ...] = (
     (fold_constants, None),
+    (evaluate_constants, "evaluated-constants"),
     (_find_cpu_layers, None),
     (fold_rescales, None),
     (dense_for_pixels, None),
     (cancel_transposes, "cancelled-transposes"),
     (fold_rescales, None),  # without the transposes, more stand next to their operations
     (tabulate, "tables"),
+    (fold_gathers, "folded-gathers"),
     (take_adjoints, "cancelled-transposes"),
     (absorb_reshapes, None),
     (Draft.place, None),

@@ -216,8 +216,10 @@ class BinaryFunction(StrEnum):
     SQUARED_DIFFERENCE = auto()
     PRELU = auto()
     DIV = auto()  # of integers, towards zero
-    SHIFT_LEFT = auto()
+    SHIFT_LEFT = auto()  # which drops the bits that leave the input's type
     SHIFT_RIGHT = auto()  # with halves up
+    SHIFT_DOWN = auto()  # to the right, rounding down
+    SHIFT_ZEROS_IN = auto()  # to the right, as if the input had no sign
     BITWISE_AND = auto()
     BITWISE_OR = auto()
     BITWISE_XOR = auto()
@@ -255,6 +257,8 @@ class UnaryFunction(StrEnum):
     ELU = auto()
     NEG = auto()
     CLZ = auto()  # the leading zeros of int32
+    FROM_UNSIGNED = auto()  # a rescale of bytes that hold unsigned numbers, whatever their type
+    TO_UNSIGNED = auto()
     LOOKUP = auto()  # known by its table alone
 
 
@@ -266,7 +270,7 @@ class Unary(Elementwise):
     fused: Fused = Fused.NONE
     alpha: float = 0.0  # of LEAKY_RELU
     rescale: Rescale | None = None  # QUANTIZE may have a scale for each index of the last axis
-    operands: tuple[Rescale, ...] = (AS_IS,)  # of ABS and CLZ, as for `Binary`
+    operands: tuple[Rescale, ...] = (AS_IS,)  # as for `Binary`; all of an unsigned rescale
     # It stands for the function. Of 8 bits: the result for each value, from the least. Of int16:
     # 513 even knots, between which `rescale` gets the straight line with 7 bits of fraction.
     table: tuple[int, ...] = ()

@@ -8,6 +8,7 @@ import numpy as np
 from tests.support.tosa_models import TosaBuilder, Value, limits
 
 MAP = (1, 6, 7, 20)
+_SHIFTS = {"left": "LOGICAL_LEFT_SHIFT", "zeros in": "LOGICAL_RIGHT_SHIFT"}
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
@@ -116,6 +117,23 @@ def _shift(rounds, m, x):
     return m.shift_right(x, m.constant(np.maximum(amounts, 1 - rounds), x.type), rounds)
 
 
+def _shifted(name, type, is_constant, m, x):
+    """Of every bit pattern, by amounts from none to all but one of the bits."""
+    type, shape = type or x.type, (1, 1, 1, x.shape[3])
+    values = m.random.integers(*limits(type), x.shape, endpoint=True)
+    values[0, 0, :2] = np.reshape(limits(type), (2, 1))
+    amounts = np.resize([0, int(type[3:]) - 1, *m.random.integers(int(type[3:]), size=9)], shape)
+    a, b = m.given(values, type), (m.constant if is_constant else m.given)(amounts, type)
+    shifted = m.shift_right(a, b, False) if name == "down" else m.shift_bits(_SHIFTS[name], a, b)
+    return [shifted, m.elementwise("IDENTITY", x)]
+
+
+def _unsigned_ends(m, x):
+    """As ExecuTorch wraps a 16x8 network that takes and gives uint8."""
+    y = m.conv(m.unsigned_rescale(m.input(MAP, "int8"), "int16", "input"), 8)
+    return [m.table(m.unsigned_rescale(y, "int8", "output")), m.elementwise("IDENTITY", x)]
+
+
 def _wide(code, m, x):
     amounts = m.constant(m.random.integers(1, 9, (1, 1, 1, x.shape[3])), "int32")
     return m.elementwise(code, m.cast(x, "int32"), amounts)
@@ -209,6 +227,16 @@ CASES = {
     "shift right": partial(_shift, False),
     "shift right, rounding": partial(_shift, True),
     "shift left": partial(_wide, "LOGICAL_LEFT_SHIFT"),
+    **{
+        f"shift {name}, by {how}{', of int32' * bool(type)}": partial(_shifted, name, type, known)
+        for name in ("down", *_SHIFTS)
+        for type, how, known in ((None, "inputs", False), ("int32", "constants", True))
+    },
+    "unsigned, read": lambda m, x: m.unsigned_rescale(x, "int16", "input", channels=True),
+    "unsigned, written": lambda m, x: m.unsigned_rescale(x, "int16", "output"),
+    "extremes of int32": lambda m, x: [
+        m.reduce(name, m.widen(x, 999), axis) for name, axis in (("MAX", 1), ("MIN", 2), ("MIN", 0))
+    ],
     "leading zeros": lambda m, x: m.elementwise("CLZ", m.cast(x, "int32")),
     "sum, of channels": lambda m, x: m.sum(x, 3),
     "sum, of pixels": lambda m, x: m.sum(x, 1, 2),
@@ -248,6 +276,7 @@ ONLY_8_BITS = {
     "matmul, constant": on((2, 5, 12), lambda m, x: m.rescale(m.matmul(x, m.noise((2, 12, 3))))),
     "bilinear, aligned corners": lambda m, x: m.resize(x, (12, 14), True, align_corners=True),
     "unsigned": _unsigned,
+    "unsigned, round 16 bits": _unsigned_ends,
 }
 ONLY_U85 = {
     "matmul, of either width": _matmul,

@@ -82,7 +82,7 @@ class TosaBuilder:
         self.stated_shapes = {}  # by name, where a damaged file is to say another
 
     def _noise(self, shape, type):
-        least, most = limits(type)
+        least, most = (0, 1) if type == "bool" else limits(type)
         return self.random.integers(least + (type == "int4"), most, shape, endpoint=True)
 
     def _zero_point(self, type):
@@ -97,6 +97,11 @@ class TosaBuilder:
         type = type or self.type
         values = self._noise(shape, "int16" if type == "int32" else type)
         self.inputs.append(self._tensor("input", type, values, self._zero_point(type)))
+        return self.inputs[-1]
+
+    def given(self, values, type):
+        """An input for which only some values are valid."""
+        self.inputs.append(self._tensor("input", type, values))
         return self.inputs[-1]
 
     def constant(self, values, type=None):
@@ -143,6 +148,30 @@ class TosaBuilder:
         attributes = (wide, 3 if twice else 1, channels, False, False)
         return self.op("RESCALE", inputs, values, type, attributes, zero_point)
 
+    def unsigned_rescale(self, x, type, side, channels=False):
+        """The "input" or the "output" holds unsigned numbers, in the bytes of its signed type."""
+        own = x.type if side == "input" else type
+        modulus = 1 << _BITS[own]
+        point = int(self.random.integers(256 if own == "int8" else 2)) * (
+            1 if own == "int8" else 32768
+        )
+        before, after = (
+            (point, self._zero_point(type)) if side == "input" else (x.zero_point, point)
+        )
+        centred = (x.values % modulus if side == "input" else x.values) - before
+        count, scale = x.shape[-1] if channels else 1, 2.0 ** (_BITS[type] - _BITS[x.type])
+        fractions, exponents = np.frexp(scale * self.random.uniform(0.4, 1.3, count))
+        multipliers, shifts = (fractions * 2**31).astype(np.int64), 31 - exponents.astype(int)
+        ends = limits(type) if side == "input" else (0, modulus - 1)
+        values = (_scaled(centred, multipliers, shifts) + after).clip(*ends).astype(type)
+        inputs = [
+            *(x, self.constant(multipliers, "int32"), self.constant(shifts, "int8")),
+            self.constant(np.array([before]).astype(x.type), x.type),
+            self.constant(np.array([after]).astype(type), type),
+        ]
+        attributes = (True, 1, channels, side == "input", side == "output")
+        return self.op("RESCALE", inputs, values, type, attributes, after * (side == "input"))
+
     def widen(self, x, scale=1):
         return self.rescale(x, scale, "int32")
 
@@ -170,6 +199,14 @@ class TosaBuilder:
         sums = np.einsum(formula, taps, weights.values - weights.zero_point)
         code, sums = "DEPTHWISE_" * depthwise + "CONV2D", sums.reshape(*taps.shape[:3], -1)
         return self._weighted(code, x, weights, sums, (pad, stride, dilation))
+
+    def sums_3d(self, x, weights, stride, pad, dilation):
+        widths = ((0, 0), *np.reshape(pad, (3, 2)), (0, 0))
+        spans = [(n - 1) * d + 1 for n, d in zip(weights.shape[1:4], dilation, strict=True)]
+        taps = sliding_window_view(np.pad(x.values - x.zero_point, widths), spans, (1, 2, 3))
+        taps = taps[tuple(slice(None, None, step) for step in (1, *stride, 1, *dilation))]
+        sums = np.einsum("ndhwczyx,ozyxc->ndhwo", taps, weights.values - weights.zero_point)
+        return self._weighted("CONV3D", x, weights, sums, (pad, stride, dilation))
 
     def conv(self, x, depth, size=3, **options):
         options.setdefault("pad", (size // 2,) * 4)
@@ -236,6 +273,12 @@ class TosaBuilder:
     def shift_right(self, a, b, rounds):
         values = (a.values + rounds * (1 << b.values >> 1)) >> b.values
         return self.op("ARITHMETIC_RIGHT_SHIFT", [a, b], values, attributes=(rounds,))
+
+    def shift_bits(self, code, a, b):
+        """A logical shift, to the left or to the right."""
+        bits = a.values % (1 << _BITS[a.type])
+        values = bits << b.values if code == "LOGICAL_LEFT_SHIFT" else bits >> b.values
+        return self.op(code, [a, b], values.astype(a.type))
 
     def negate(self, x):
         zero_point = self._zero_point(x.type)
@@ -325,6 +368,11 @@ class TosaBuilder:
     def gather(self, x, indices):
         values = np.take_along_axis(x.values, indices.values[..., None], 1)
         return self.op("GATHER", [x, indices], values)
+
+    def scatter(self, x, indices, updates):
+        values = x.values.copy()
+        np.put_along_axis(values, indices.values[..., None], updates.values, 1)
+        return self.op("SCATTER", [x, indices, updates], values)
 
     def build(self, *outputs, version=(1, 0)):
         file = flatbuffers.Builder()

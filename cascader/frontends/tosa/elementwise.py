@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cascader.frontends.tflite.node import OpaqueError, require
+from cascader.frontends.tflite.node import require
 from cascader.frontends.tosa import schema
 from cascader.frontends.tosa.node import INTEGERS, NARROW, Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
@@ -28,6 +28,7 @@ _FUNCTIONS = {
     "MINIMUM": BinaryFunction.MINIMUM,
     "INTDIV": BinaryFunction.DIV,
     "LOGICAL_LEFT_SHIFT": BinaryFunction.SHIFT_LEFT,
+    "LOGICAL_RIGHT_SHIFT": BinaryFunction.SHIFT_ZEROS_IN,
     "BITWISE_AND": BinaryFunction.BITWISE_AND,
     "BITWISE_OR": BinaryFunction.BITWISE_OR,
     "BITWISE_XOR": BinaryFunction.BITWISE_XOR,
@@ -66,8 +67,6 @@ def _scalar(node: TosaNode, value: int) -> Tensor:
 
 def _binary(node: TosaNode) -> Meaning:
     a, b = _pair(node, *INTEGERS)
-    if node.code == "LOGICAL_LEFT_SHIFT" and a.dtype != "int32":
-        raise OpaqueError(f"the NPU shifts int32 to the left, not {a.dtype}")
     return _over(Binary(_FUNCTIONS[node.code], rescale=AS_IS), (a, b), a.dtype)
 
 
@@ -83,7 +82,7 @@ def _shift_right(node: TosaNode) -> Meaning:
     if node.attributes["round"]:
         return _over(Binary(BinaryFunction.SHIFT_RIGHT, rescale=AS_IS), (a, b), a.dtype)
     if b.values is None or b.values.size > 1:
-        raise OpaqueError("a shift that rounds down must be by one constant amount")
+        return _over(Binary(BinaryFunction.SHIFT_DOWN, rescale=AS_IS), (a, b), a.dtype)
     shift = int(b.values.item())
     require(0 <= shift < 8 * a.element_bytes, f"its shift is {shift}")
     # To round down, take off the half that rounding to nearest adds.
@@ -153,19 +152,22 @@ def _rescale(node: TosaNode) -> Meaning:
 
 
 def _unsigned_rescale(node: TosaNode, scales: tuple[Scale, ...], rounding: Rounding) -> Unary:
-    """TOSA has no unsigned type: these operators read or write the bytes of int8 otherwise."""
-    if not (node.input(0).dtype == node.output.dtype == "int8" and len(scales) == 1):
-        raise OpaqueError("an unsigned rescale takes 8 bits to 8 bits, with one scale")
-    before, after = (
-        "u" * node.attributes[f"{side}_unsigned"] + "int8" for side in ("input", "output")
-    )
+    """TOSA has no unsigned type: these operators read or write the bytes of a signed one so."""
+    source, result = node.input(0, *NARROW), node.output
+    reads, writes = (node.attributes[f"{side}_unsigned"] for side in ("input", "output"))
+    require(result.dtype in NARROW, f"its result is {result.dtype}, beside an unsigned input")
+    before, after = "u" * reads + source.dtype, "u" * writes + result.dtype
     first, last = (
-        int(np.int8(node.zero_point(index, "int8")).view(dtype))
-        for index, dtype in ((3, before), (4, after))
+        int(node.constant(index, "zero point", tensor.dtype).reshape(-1)[:1].view(dtype).sum())
+        for index, tensor, dtype in ((3, source, before), (4, result, after))
     )
-    values = np.arange(-128, 128).astype(before)
-    entries = rescale_values(values, Rescale(scales, rounding, first, last), after)
-    return Unary(UnaryFunction.LOOKUP, table=tuple(entries.view(np.int8).tolist()))
+    rescale = Rescale(scales, rounding, first, last)
+    if source.dtype == result.dtype == "int8" and len(scales) == 1:
+        entries = rescale_values(np.arange(-128, 128).astype(before), rescale, after)
+        return Unary(UnaryFunction.LOOKUP, table=tuple(entries.view(np.int8).tolist()))
+    require(not (reads and writes), "its input and its result are both unsigned")
+    function = UnaryFunction.FROM_UNSIGNED if reads else UnaryFunction.TO_UNSIGNED
+    return Unary(function, operands=(rescale,))
 
 
 def _cast(node: TosaNode) -> Meaning:

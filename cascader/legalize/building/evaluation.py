@@ -1,4 +1,4 @@
-"""What the elementwise descriptions compute, for constants and for making tables."""
+"""What elementwise and dense layers compute, for constants and for making tables."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -60,6 +60,16 @@ def evaluate(operator: Operator, inputs: Sequence[Array], dtype: str) -> Array:
         values = _FUNCTIONS[operator.function](*(_operand(*pair, gain) for pair in pairs))
     assert operator.rescale
     return rescale_values(values, operator.rescale, dtype)
+
+
+def evaluate_dense(
+    rescale: Rescale, inputs: Sequence[Array], weight_zero_point: int, dtype: str
+) -> Array:
+    source, weights, *bias = (each.astype(np.int64) for each in inputs)
+    depth = weights.shape[-1]
+    rows = source.reshape(-1, depth) - rescale.input_zero_point
+    sums = rows @ (weights.reshape(-1, depth) - weight_zero_point).T + sum(map(np.ravel, bias))
+    return rescale_values(sums, replace(rescale, input_zero_point=0), dtype)
 
 
 def _operand(values: Array, rescale: Rescale, gain_bits: int) -> Array:

@@ -159,6 +159,7 @@ def _joins(operator: layers.Concatenate, pieces: list[Tensor], result: Tensor) -
         place = _whole(result).narrowed(axis, start, extent)
         alike = piece.dtype == result.dtype and (
             piece.quantization == result.quantization
+            or piece.dtype == "int16"  # which the runtimes copy, whatever its scale
             or None in (piece.quantization, result.quantization)
         )
         yield Move(_shaped(piece, place.shape), place, alike and not clamped)

@@ -114,8 +114,11 @@ def binary(builder: Builder) -> Binary:
     require(a.dtype == b.dtype, f"operands are of one type, not {a.dtype} and {b.dtype}")
     clamp = _clamp(builder, layer.fused, "an elementwise operator")
     quantizations = quantization_of(a), quantization_of(b), quantization_of(result)
-    if a.dtype == "int32" and layer.function is BinaryFunction.MUL:
-        require(len(set(quantizations)) == 1, "the NPU does not rescale a product of int32")
+    if a.dtype == "int32":  # whose activation counts in whole numbers, whatever the scale
+        clamp = clamp_of(layer.fused, Tensor((), result.dtype))
+        is_product = layer.function is BinaryFunction.MUL
+        is_scaled = is_product and len({*quantizations}) > 1
+        require(not is_scaled, "the NPU does not rescale a product of int32")
     # TFLite compares stored values, and computes in int32 as they are, whatever their scales.
     if layer.function not in _SCALED or a.dtype == "int32" or {*quantizations} == {UNQUANTIZED}:
         return replace(layer, rescale=Rescale(rounding=Rounding.DOUBLE, clamp=clamp))

@@ -31,6 +31,7 @@ class Strided:
     shape: tuple[int, ...]
     offset: int
     strides: tuple[int, ...]
+    taken_as: str | None = None  # another type of the same size
 
     @staticmethod
     def of(tensor: Tensor) -> Strided:
@@ -41,7 +42,7 @@ class Strided:
 
     @property
     def dtype(self) -> str:
-        return self.tensor.dtype
+        return self.taken_as or self.tensor.dtype
 
     @property
     def channels_adjacent(self) -> bool:
@@ -52,7 +53,7 @@ class Strided:
         offset = self.offset + start * strides[axis]
         shape[axis] = size
         strides[axis] *= step
-        return Strided(self.tensor, tuple(shape), offset, tuple(strides))
+        return Strided(self.tensor, tuple(shape), offset, tuple(strides), self.taken_as)
 
     def flipped(self, axis: int) -> Strided:
         return self.narrowed(axis, self.shape[axis] - 1, self.shape[axis], -1)

@@ -129,6 +129,8 @@ def _fold(part: EthosuPart, chain: dict[Tensor, bool], admission: Admission) -> 
     producers = [p for t in chain if chain[t] for p in t.producers if isinstance(p, EthosuPart)]
     if not producers or any(p.inexact or not _table_is_simple(p.task) for p in producers):
         return False
+    if any(p.task.operation.ofm_dtype != part.task.operation.ifm_dtype for p in producers):
+        return False  # they write its bytes as another type
     is_clamp = np.array_equal(mapping, values.clip(mapping[0], mapping[-1]))
     if len(values) > 256 and not is_clamp:
         return False

@@ -89,7 +89,9 @@ def _turned(values: Sequence[Any], turn: Turn, default: Any) -> tuple[Any, ...]:
 
 def _turned_operator(operator: described.Operator, turn: Turn) -> described.Operator | None:
     match operator:
-        case described.Unary(rescale=rescale) if rescale and len(rescale.scales) > 1:
+        case described.Unary(rescale=last) if any(
+            r and r.scales[1:] for r in (last, *operator.operands)
+        ):
             return None
         case described.Reduce(described.Reduction.ARG_MAX):
             return None

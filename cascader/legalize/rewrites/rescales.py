@@ -16,6 +16,7 @@ from cascader.legalize.building.draft import Draft
 from cascader.operators.layers import (
     AS_IS,
     Binary,
+    BinaryFunction,
     Convolution,
     Dense,
     Reduce,
@@ -74,6 +75,8 @@ def _with_operands(layer: Layer, producers: Mapping[Tensor | None, Layer]) -> La
     """Each reader widens for itself, so that the wide tensor need not wait in memory for it."""
     inputs, origins = list(layer.inputs), [producers.get(tensor) for tensor in layer.inputs]
     match operator := layer.operator:
+        case Binary(BinaryFunction.SHIFT_LEFT | BinaryFunction.SHIFT_ZEROS_IN):
+            pass  # they depend on the width of their input
         case Binary() | Unary(UnaryFunction.ABS | UnaryFunction.CLZ):
             operands = list(operator.operands)
             for index, origin in enumerate(origins):

@@ -3,6 +3,7 @@
 from cascader.legalize.rules import (  # noqa: F401
     activations,
     arg_max,
+    bits,
     convolution,
     dense,
     elementwise,

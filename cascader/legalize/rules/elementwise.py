@@ -1,11 +1,13 @@
 """Operations on two operands that broadcast."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from cascader.graph.tensor import Tensor
-from cascader.legalize.building.builder import Builder, require
+from cascader.legalize.building.builder import Builder, Declined, require
+from cascader.legalize.building.constraints import npu_dtype
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
     quantization_of,
@@ -25,6 +27,7 @@ from cascader.operators.npu import (
 
 Operand = Strided | int
 
+_WRAPS = "TFLite wraps a square that int32 cannot hold, and the NPU saturates it"
 _SCALED = (Kind.ADD, Kind.SUB, Kind.MUL)
 KINDS = {
     BinaryFunction.ADD: Kind.ADD,
@@ -82,15 +85,31 @@ def apply(
     first, second = (_operand(builder, item, operation.ifm_dtype) for item in (a, b))
     if table:
         operation = operation.but(activation=Activation.TABLE)
-    if not _covers(first, result) and _covers(second, result):
-        first, second = second, first
-        operation = operation.but(
+    if _covers(first, result):
+        return _emit(builder, operation, first, second, result, table)
+    if _covers(second, result):
+        turned = operation.but(
             reversed_operands=True,
             ifm_zero_point=operation.ifm2_zero_point,
             ifm2_zero_point=operation.ifm_zero_point,
         )
-    if not _covers(first, result):
-        first = _spread(builder, first, result.shape)
+        count = len(builder.parts)
+        try:
+            return _emit(builder, turned, second, first, result, table)
+        except Declined:  # not every broadcast is proven with its operands reversed
+            if len(builder.parts) > count:
+                raise
+    return _emit(builder, operation, _spread(builder, first, result.shape), second, result, table)
+
+
+def _emit(
+    builder: Builder,
+    operation: Operation,
+    first: Strided,
+    second: Strided,
+    result: Strided,
+    table: Tensor | None,
+) -> Strided:
     reads = [first, second]
     values = second.tensor.values
     if values is not None and values.size == 1 and (values.itemsize <= 2 or builder.has_u85):
@@ -138,8 +157,9 @@ def _covers(operand: Strided, result: Strided) -> bool:
 
 
 def _spread(builder: Builder, operand: Strided, shape: tuple[int, ...]) -> Strided:
-    zeros = Strided.of(builder.constant("zeros", np.zeros(shape, operand.dtype), operand.dtype))
-    return compute(builder, "spread", plain(Kind.ADD, operand.dtype), zeros, operand)
+    dtype = npu_dtype(operand.tensor)
+    zeros = Strided.of(builder.constant("zeros", np.zeros(shape, dtype), dtype))
+    return compute(builder, "spread", plain(Kind.ADD, dtype), zeros, operand)
 
 
 def operands(builder: Builder, second: Tensor | None = None) -> tuple[Strided, Strided, Strided]:
@@ -184,6 +204,7 @@ def squared_difference(builder: Builder) -> None:
     difference = compute(builder, "difference", plain(Kind.SUB, "int32"), widened[0], widened[1])
     square = plain(Kind.MUL, "int32")
     if a.dtype == "int32":
+        builder.layer = replace(builder.layer, inexact=_WRAPS)
         apply(builder, square, difference, difference, result)
         return
     squared = compute(builder, "squared", square, difference, difference)

@@ -37,7 +37,6 @@ from cascader.operators.npu import (
 
 _SUMS = (Kind.ADD, Kind.SUB)
 _EXTREMES = (Kind.MIN, Kind.MAX)
-_ON_BITS = [function.value for function in KINDS if function.startswith(("shift", "bitwise"))]
 _HALF = Scale(1 << 30, 31)
 _BITWISE = (Kind.AND, Kind.OR, Kind.XOR)
 _MULTIPLIER_BITS = 15  # of the U55's scales on both operands of a sum
@@ -53,7 +52,7 @@ def quantize(builder: Builder) -> None:
 
 def rescale_map(builder: Builder, source: Strided, rescale: Rescale, result: Strided) -> Strided:
     if source.dtype == "int32":
-        return _from_wide(builder, source, rescale, result)
+        return from_wide(builder, source, rescale, result)
     scale = rescale.lowest_terms
     if len(rescale.scales) == 1 and result.dtype != "int32":
         operation = rescaling(Operation(Kind.AVERAGE_POOL, source.dtype, result.dtype), rescale)
@@ -71,14 +70,18 @@ def rescale_map(builder: Builder, source: Strided, rescale: Rescale, result: Str
             whole = whole.but(output_scale=Scale(1, scale.shift), rounding=rescale.rounding)
         if not scale.shift or builder.admission.admits(whole):
             return apply(builder, whole, source, scale.multiplier, result)
-    return _from_wide(builder, compute(builder, "wide", centre, source, 0), rescale, result)
+    return from_wide(builder, compute(builder, "wide", centre, source, 0), rescale, result)
 
 
 def _holds(dtype: str, value: int) -> bool:
     return value <= value_range(dtype)[1]
 
 
-def _from_wide(builder: Builder, source: Strided, rescale: Rescale, result: Strided) -> Strided:
+def from_wide(builder: Builder, source: Strided, rescale: Rescale, result: Strided) -> Strided:
+    if result.dtype == "int32" and rescale.clamp and max(map(abs, rescale.clamp)) >= 1 << 15:
+        scaled = builder.temporary("scaled", result.shape, "int32")
+        from_wide(builder, source, replace(rescale, clamp=None), scaled)
+        return clamp_wide(builder, scaled, rescale.clamp, result)
     ending = rescale.output_zero_point, rescale.clamp, rescale.rounding
     if len(rescale.scales) == 1:
         return scale_wide(builder, source, rescale.scales[0], result, *ending)
@@ -93,7 +96,8 @@ def _from_wide(builder: Builder, source: Strided, rescale: Rescale, result: Stri
     return result
 
 
-@legalizes("add", "subtract", "multiply", "minimum", "maximum", *_ON_BITS, inputs=2)
+@legalizes("add", "subtract", "multiply", "minimum", "maximum", inputs=2)
+@legalizes("bitwise_and", "bitwise_or", "bitwise_xor", "shift_right", inputs=2)
 def binary(builder: Builder) -> None:
     function, device = builder.operator(Binary).function, builder.device
     require(function in KINDS, f"{builder.layer.op} does not compute {function}")
@@ -221,10 +225,10 @@ def _all_the_way(builder: Builder, source: Strided, first: Rescale, last: Rescal
     if source.dtype == "int8":
         activations.look_up(builder, entries, source, result)
         return result
-    return _from_wide(builder, _widened(builder, source, first), last, result)
+    return from_wide(builder, widened(builder, source, first), last, result)
 
 
-def _widened(builder: Builder, source: Strided, rescale: Rescale) -> Strided:
+def widened(builder: Builder, source: Strided, rescale: Rescale) -> Strided:
     if source.dtype == "int32" and rescale.is_unscaled:
         return source
     if (values := source.tensor.values) is not None:
@@ -248,18 +252,33 @@ def _through_wide(
         operation = plain(kind, inputs[0].dtype, "int32")
         operation = operation.but(ifm_zero_point=first, ifm2_zero_point=second)
     else:
-        inputs = [_widened(builder, *pair) for pair in zip(inputs, layer.operands, strict=True)]
+        inputs = [widened(builder, *pair) for pair in zip(inputs, layer.operands, strict=True)]
     if kind is Kind.ABS:
         operation = Operation(kind, "int32", "int32", output_scale=UNIT)
     if result.dtype == "int32" and rescale.is_unscaled:
-        _apply(builder, operation.but(clamp=rescale.clamp), inputs, result)
+        if rescale.clamp and max(map(abs, rescale.clamp)) >= 1 << 15:
+            exact = builder.temporary("exact", result.shape, "int32")
+            _apply(builder, operation, inputs, exact)
+            clamp_wide(builder, exact, rescale.clamp, result)
+        else:
+            _apply(builder, operation.but(clamp=rescale.clamp), inputs, result)
     elif is_scaled and operation.ifm_dtype == "int32" and rescale.lowest_terms.multiplier == 1:
         shifting = rescaling(operation, replace(rescale, scales=(rescale.lowest_terms,)))
         _apply(builder, shifting.but(ofm_dtype=result.dtype), inputs, result)
     else:
         exact = builder.temporary("exact", result.shape, "int32")
         _apply(builder, operation, inputs, exact)
-        _from_wide(builder, exact, rescale, result)
+        from_wide(builder, exact, rescale, result)
+
+
+def clamp_wide(
+    builder: Builder, source: Strided, ends: tuple[int, int], result: Strided
+) -> Strided:
+    """The NPU's own clamp has only 16 bits."""
+    least, most = ends
+    if most < value_range("int32")[1]:
+        source = compute(builder, "capped", plain(Kind.MIN, "int32"), source, most)
+    return apply(builder, plain(Kind.MAX, "int32"), source, least, result)
 
 
 def _apply(builder: Builder, operation: Operation, inputs: list[Strided], result: Strided) -> None:

@@ -106,9 +106,11 @@ def _pool_whole(builder: Builder, what: Operation, source: Strided, result: Stri
 def maximum(builder: Builder, source: Strided, result: Strided) -> Strided:
     """The largest along the axes where `result`, a feature map, has one element."""
     height, width, depth = source.shape
-    if result.shape[2] == depth:
+    if source.dtype == "int32":  # which no pool reads
+        _halve(builder, Kind.MAX, source, result)
+    elif result.shape[2] == depth:
         _pool_whole(builder, pool(Kind.MAX_POOL, source.dtype), source, result)
-    elif height * width < _MANY_ROWS and source.dtype != "int32":
+    elif height * width < _MANY_ROWS:
         _pool_whole(
             builder,
             pool(Kind.MAX_POOL, source.dtype),
@@ -116,18 +118,29 @@ def maximum(builder: Builder, source: Strided, result: Strided) -> Strided:
             result.viewed((-1, 1, 1)),
         )
     else:
-        _halve_depth(builder, Kind.MAX, source, result)
+        _halve(builder, Kind.MAX, source, result)
     return result
 
 
-def _halve_depth(builder: Builder, kind: Kind, source: Strided, result: Strided) -> None:
-    """Compare the halves of the channels until one is left. A pool would use one lane in eight."""
+def _halve(builder: Builder, kind: Kind, source: Strided, result: Strided) -> None:
+    """Compare halves until one element is left. Across channels a pool uses one lane in eight."""
     operation = elementwise.plain(kind, source.dtype)
-    while (half := (source.shape[2] + 1) // 2) > 1:
-        source = elementwise.compute(
-            builder, "halved", operation, source[:, :, :half], source[:, :, -half:]
+    axes = [axis for axis in range(3) if source.shape[axis] > result.shape[axis]]
+    if not axes:
+        builder.copy(source, result)
+        return
+    last = axes[-1]
+
+    def halves(axis: int) -> tuple[Strided, Strided]:
+        half = (source.shape[axis] + 1) // 2
+        return source.narrowed(axis, 0, half), source.narrowed(
+            axis, source.shape[axis] - half, half
         )
-    elementwise.apply(builder, operation, source[:, :, :1], source[:, :, -1:], result)
+
+    for axis in axes:
+        while source.shape[axis] > 1 + (axis == last):
+            source = elementwise.compute(builder, "halved", operation, *halves(axis))
+    elementwise.apply(builder, operation, *halves(last), result)
 
 
 @legalizes("reduce_max", "reduce_min", inputs=1)
@@ -139,8 +152,8 @@ def extreme(builder: Builder) -> None:
     require(dtype == result.dtype, f"it keeps {dtype}, but gives {result.dtype}")
     if builder.operator(Reduce).reduction is Reduction.MAX:
         maximum(builder, source, result)
-    elif result.shape[2] < source.shape[2]:
-        _halve_depth(builder, Kind.MIN, source, result)
+    elif result.shape[2] < source.shape[2] or dtype == "int32":
+        _halve(builder, Kind.MIN, source, result)
     else:  # inverting every bit reverses the order
         ones, invert = 255 if dtype == "uint8" else -1, elementwise.plain(Kind.SUB, dtype)
         inverted = elementwise.compute(builder, "inverted", invert, ones, source)
@@ -176,7 +189,8 @@ def sum_map(builder: Builder, source: Strided, result: Strided, rescale: Rescale
     limit = 1 << (31 - 8 * source.tensor.element_bytes) if source.dtype != "int32" else MAX_EXTENT
     require(taps <= 2 * limit, f"a sum has at most {2 * limit} terms of {source.dtype}, not {taps}")
     operation = rescaling(Operation(Kind.AVERAGE_POOL, source.dtype, result.dtype), rescale)
-    if result.shape[2] < source.shape[2] <= MAX_EXTENT:
+    is_lone = source.dtype == "int32" and source.shape[2] == taps == 1
+    if result.shape[2] < source.shape[2] <= MAX_EXTENT or is_lone:
         sum_channels(builder, operation, source, result)
         return
     require(source.dtype != "int32", "the NPU sums int32 only along the last axis")

@@ -18,21 +18,40 @@ from cascader.legalize.building.fixed_point import (
 )
 from cascader.legalize.building.moves import MAX_MOVES, Move, fill_value, moves_of, scatter_slots
 from cascader.legalize.building.strided import Strided, aligned_maps
-from cascader.legalize.rules import transposing
+from cascader.legalize.rules import dense, filters, transposing
 from cascader.operators import layers
 from cascader.operators.npu import UNIT, Activation, Kind, Operation
 
 _TOO_MANY = f"it would take more than {MAX_MOVES} NPU operations"
 _FEW_CHANNELS = 4
+_MOST_PICKED_FROM = 1024  # channels; the weights grow with their square
 _FEW_REPEATS = 16
 _MAX_FILL_ELEMENTS = 1 << 14
 
 
 @legalizes("concatenate", constraint=move_limits)
 @legalizes("reshape", "split", "transpose", inputs=1, constraint=move_limits)
-@legalizes("gather", inputs=2, constraint=u85_limits)
 def legalize_moves(builder: Builder) -> None:
     _copy_all(builder, moves_of(builder.layer))
+
+
+@legalizes("gather", inputs=2, constraint=move_limits)
+def legalize_gather(builder: Builder) -> None:
+    """Scattered channels are picked by a 1x1 convolution, since a copy would use one lane."""
+    layer, source, result = builder.operator(layers.Gather), builder.input(), builder.output
+    depth, moves = source.shape[-1], moves_of(builder.layer)
+    is_scattered = (
+        moves is None or moves[_FEW_CHANNELS:] or not all(m.source.channels_adjacent for m in moves)
+    )
+    picks_channels = layer.axis == len(source.shape) - 1 and not layer.batch_axes
+    fits = source.dtype == result.dtype and source.dtype in ("int8", "uint8", "int16")
+    if not (is_scattered and picks_channels and fits and depth <= _MOST_PICKED_FROM):
+        _copy_all(builder, moves)
+        return
+    picks = np.equal.outer(layer.indices, np.arange(depth))[:, None, None]
+    write = Strided.of(result).viewed((*source.shape[:-1], -1))
+    what = filters.selecting(builder, source.dtype, picks)
+    dense.across_channels(builder, what, Strided.of(source), write)
 
 
 @legalizes("slice", inputs=1, constraint=move_limits)

@@ -1,0 +1,129 @@
+"""Wherever Vela runs an operator on the NPU and is exact, so must we.
+
+    python -m benchmarks.against_report tflite|tosa [--models 1200] [--first 0] [--only CODE]
+
+Each model is drawn from its seed, and goes to the U55, the U65 or the U85. Our Parts are evaluated
+against the reference, and one model in twenty is also planned, compiled and verified. Where we
+decline, Vela compiles the model and its file is verified. It exits with 1 on a wrong result, and on
+a gap that docs/operators.md does not list.
+"""
+
+import argparse
+import re
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+import cascader
+from benchmarks import drawn_tflite, drawn_tosa
+from benchmarks.coverage import operators
+from benchmarks.proven import RAW, compiled_by_vela
+from cascader.checker.arenas import Fault
+from cascader.checker.expectations import Expectations
+from cascader.checker.plan_proof import trial_of
+from cascader.containers.raw import npz
+from cascader.device.config import as_device
+from cascader.frontends.loader import front_end_of
+from cascader.graph.part import CpuPart
+from cascader.options import ReadOptions
+from tests.support.raw_runtime import run_call
+
+DEVICES = ("ethos-u55-128", "ethos-u85-256", "ethos-u65-256", "ethos-u85-512")
+COMPILED_EVERY = 20
+_PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+
+def listed_reasons():
+    """The refusals in the page's table of what Vela takes and we do not."""
+    table = _PAGE.read_text(encoding="utf-8").partition("## Beside Vela")[2].partition("\n## ")[0]
+    return re.findall(r'^\|[^|]+\| "([^"]+)"', table, re.MULTILINE)
+
+
+def ours(path, device, sample, compiles):
+    """Why the NPU does not run it all, or None. Raises VerificationError on a wrong result."""
+    subject = front_end_of(path, device, ReadOptions(exact_only=True))
+    try:
+        graph = subject.graph
+    except cascader.InputError as refusal:
+        return " ".join(str(refusal).split()).rpartition("): ")[2]
+    if reasons := [part.reason for part in graph.part_order if isinstance(part, CpuPart)]:
+        return reasons[0]
+    random = np.random.default_rng(0)
+    if sample:
+        inputs = dict(zip(graph.input_tensors, sample.inputs, strict=True))
+        reference = dict(zip(graph.output_tensors, sample.outputs, strict=True))
+    else:
+        inputs, reference, *_ = trial_of(subject, random)
+    if not reference:
+        return "no reference"
+    Expectations(graph, inputs, reference, random)
+    if compiles:
+        cascader.compile(path, device)
+    return None
+
+
+def is_exact_from_vela(path, device, code, sample):
+    """A .tosa file is judged on its sample, since noise is no valid shift or index."""
+    flags, compiled = (RAW,) if sample else (), path.with_name("vela.tflite")
+    data = compiled_by_vela(path.read_bytes(), device.name, flags, path.parent)
+    try:
+        if sample and data:
+            results = run_call(npz.unpack(data)[0], sample.inputs)
+            return results == [each.tobytes() for each in sample.outputs]
+        if not data or code in operators(data):
+            return False
+        compiled.write_bytes(data)
+        return cascader.verify(path, compiled, allow_unproven=True).bit_exact
+    except (cascader.CascaderError, Fault):
+        return False
+
+
+def outcome(form, seed, folder, listed):
+    """Its kind, and what to print of it."""
+    module = drawn_tosa if form == "tosa" else drawn_tflite
+    device = as_device(DEVICES[seed // len(module.OPERATORS) % len(DEVICES)])
+    code, model = module.drawn(seed)
+    path, sample = folder / f"model.{form}", model if form == "tosa" else None
+    path.write_bytes(sample.data if sample else model)
+    about = f"seed {seed}, {code} on {device.name}"
+    try:
+        reason = ours(path, device, sample, seed % COMPILED_EVERY == 0)
+    except Exception as error:
+        return "wrong", f"{about}: {error!r:.300}"
+    if reason in (None, "no reference"):
+        return reason or "exact on the NPU", None
+    if not is_exact_from_vela(path, device, code, sample):
+        return "declined, and Vela declines or is not exact", None
+    is_listed = any(words in reason for words in listed)
+    return ("listed exceptions", None) if is_listed else ("gaps", f"{about}: {reason}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("form", choices=("tflite", "tosa"))
+    parser.add_argument("--models", type=int, default=1200)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--only", nargs="+", metavar="CODE", help="skip the other operators")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)
+    import_module("ai_edge_litert.interpreter")  # once, and not in each child that runs it
+    table = (drawn_tosa if arguments.form == "tosa" else drawn_tflite).OPERATORS
+    counts, listed = Counter(), listed_reasons()
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(arguments.first, arguments.first + arguments.models):
+            if not arguments.only or table[seed % len(table)][0] in arguments.only:
+                kind, line = outcome(arguments.form, seed, Path(folder), listed)
+                counts[kind] += 1
+                if line:
+                    print(f"{kind}: {line}", flush=True)
+    print("; ".join(f"{count:,} {kind}" for kind, count in counts.most_common()))
+    return int(bool(counts["wrong"] or counts["gaps"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
