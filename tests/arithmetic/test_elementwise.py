@@ -4,7 +4,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from tests.support.on_npu import DTYPES, every_value, exact_on, exact_parts, npu_parts, reason
+from tests.support.on_npu import (
+    DTYPES,
+    every_value,
+    exact_graph,
+    exact_on,
+    exact_parts,
+    npu_parts,
+    ops_on,
+    reason,
+)
 from tests.support.tflite_checks import graph_of
 from tests.support.tflite_models import ModelBuilder
 
@@ -78,7 +87,21 @@ def test_a_dead_channels_scale_saturates_and_says_so():
     assert "would not be bit-exact" in reason(model, y, exact_only=True)
 
 
-def test_a_relu_on_int32_names_the_limit():
+@pytest.mark.parametrize("activation", ["relu", "relu6"])
+def test_an_activation_of_int32_counts_in_whole_numbers(activation):
     model = ModelBuilder("int32")
-    x = model.input((4,))
-    assert "clamped only within int16" in reason(model, model.add(x, x, "relu"))
+    x = model.input((40,), scale=0.25)
+    y = model.add(x, model.constant_like(x, (40,)), activation)
+    assert set(ops_on(exact_graph(model, y), "npu")) == {"add"}
+
+
+def test_a_square_of_int32_is_left_to_the_cpu_which_wraps_it():
+    model = ModelBuilder("int32")
+    y = model.binary("SQUARED_DIFFERENCE", model.input((4,)), model.input((4,)))
+    assert "wraps" in reason(model, y, exact_only=True)
+
+
+def test_int16_is_joined_as_it_is_stored_whatever_its_scale():
+    model = ModelBuilder("int16")
+    y = model.concatenate([model.input((2, 4)), model.input((2, 4), scale=0.001)])
+    assert not ops_on(exact_graph(model, y), "cpu")

@@ -161,7 +161,10 @@ def test_indices_take_flash_on_the_cpu(model, tmp_path, code):
     else:
         operands = [model.constant(order[:, None]), x, model.constant(x.shape)]
     path = model.save(tmp_path / "model.tflite", model.op(code, operands, model.like(x)))
-    assert cascader.plan(path, "ethos-u55-256").summary.flash_bytes == 500 * 4
+    assert (
+        cascader.plan(path, "ethos-u55-256", ignore_ops=code, own_kernels=code).summary.flash_bytes
+        == 500 * 4
+    )
 
 
 def test_indices_that_the_npu_cannot_follow():
