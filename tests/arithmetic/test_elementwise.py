@@ -7,14 +7,12 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from tests.support.on_npu import (
     DTYPES,
     every_value,
-    exact_graph,
     exact_on,
     exact_parts,
     npu_parts,
-    ops_on,
     reason,
 )
-from tests.support.tflite_checks import graph_of
+from tests.support.tflite_checks import exact_graph, graph_of, ops_on
 from tests.support.tflite_models import ModelBuilder
 
 CODES = ["ADD", "SUB", "MUL", "MINIMUM", "MAXIMUM"]
