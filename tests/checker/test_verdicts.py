@@ -165,7 +165,7 @@ PARAMETERS = {
 def test_inputs_suit_the_operators_that_take_them(verified, name):
     model = ModelBuilder()
     x = PARAMETERS[name](model, model.conv(model.input((1, 8, 8, 8)), 8))
-    verified(model, model.conv(x, 8))
+    verified(model, model.conv(x, 8), own_kernels=["TILE"])
 
 
 def test_a_transposed_convolution_takes_the_shape_that_the_file_states(verified):
