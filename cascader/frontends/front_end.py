@@ -1,6 +1,6 @@
 """What every format supplies: a graph, and an outside implementation that says what it computes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from cascader.errors import CascaderError
 from cascader.frontends.tflite.model import Subgraph
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.layer import Network
+from cascader.graph.tensor import Tensor
 from cascader.isolation import Allowance
 from cascader.options import ReadOptions
 
@@ -79,15 +80,21 @@ class FrontEnd:
         self.graph, self.valued = graph, valued
 
     def reference(self) -> Reference:
-        return self._reference("", refusing("a CascaderGraph has no reference"))
+        return self._no_reference("a CascaderGraph has no reference")
 
-    def _reference(self, name: str, run: Run) -> Reference:
-        """One whose inputs and outputs are the graph's."""
-        inputs, outputs = (
-            [Port(t.source, t.dtype, t.name, t.shape) for t in side if t.source is not None]
-            for side in (self.graph.input_tensors, self.graph.output_tensors)
-        )
-        return Reference(name, inputs, outputs, run)
+    def _no_reference(self, reason: str) -> Reference:
+        ports = ports_of(self.graph.input_tensors), ports_of(self.graph.output_tensors)
+        return Reference("", *ports, refusing(reason))
+
+
+def ports_of(tensors: Iterable[Tensor]) -> list[Port]:
+    return [Port(t.source, t.dtype, t.name, t.shape) for t in tensors if t.source is not None]
+
+
+def written_sources(network: Network) -> list[int]:
+    """The tensors that a reference is asked for."""
+    written = (*(tensor for layer in network.layers for tensor in layer.outputs), *network.outputs)
+    return sorted({tensor.source for tensor in written if tensor.source is not None})
 
 
 def refusing(reason: str) -> Run:

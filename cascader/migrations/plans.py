@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cascader.backends.calls import NpuRun
 from cascader.checker.expectations import Expectations
 from cascader.checker.plan_proof import trial_of
-from cascader.checker.scaling import Array
+from cascader.checker.referee import random_values
 from cascader.containers.tflite.outline import outline_of
 from cascader.device.memory import Memory
 from cascader.errors import VerificationError
@@ -134,17 +134,26 @@ def _with_graph(subject: FrontEnd, plan: Plan, readings: list[FrontEnd]) -> Plan
 
 
 def _check_values(subject: FrontEnd, plan: Plan, today: CascaderGraph) -> None:
-    """Hold the graph to the reference, or where there is none to today's graph."""
+    """Hold the graph to today's, which is quick. Where they differ, the reference decides."""
     holder, random = copy(subject), np.random.default_rng(SEED)
     holder.adopt(*restored(plan, subject.constants))
-    trial = trial_of(holder, random)
-    reference = trial.reference
-    if trial.refusal is not None:
-        inputs = dict(zip(today.input_tensors, trial.inputs.values(), strict=True))
-        values = Expectations(today, inputs, {}, random).values
-        by_source: dict[int | None, Array] = {
-            t.source: values[t] for t in today.tensor_order if t.source is not None
-        }
-        written = (t for t in holder.valued.tensor_order if t.producers and t.source in by_source)
-        reference = {t: by_source[t.source].reshape(t.shape) for t in written}
-    Expectations(holder.valued, trial.inputs, reference, random)
+    given = [random_values(tensor.shape, tensor.dtype, random) for tensor in today.input_tensors]
+    values = Expectations(
+        today, dict(zip(today.input_tensors, given, strict=True)), {}, random
+    ).values
+    by_source = {
+        tensor.source: tensor for tensor in today.tensor_order if tensor.source is not None
+    }
+    graph = holder.valued
+    wanted = {
+        tensor: values[by_source[tensor.source]].reshape(tensor.shape)
+        for tensor in graph.tensor_order
+        if tensor.producers and tensor.source in by_source
+    }
+    try:
+        Expectations(graph, dict(zip(graph.input_tensors, given, strict=True)), wanted, random)
+    except VerificationError:
+        trial = trial_of(holder, random)
+        if trial.refusal is not None:
+            raise
+        Expectations(graph, trial.inputs, trial.reference, random)

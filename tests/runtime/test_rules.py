@@ -3,6 +3,7 @@
 import flatbuffers
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from msgspec.structs import replace
 
 import cascader
 from cascader.commands.compiling import compile_plan
@@ -12,7 +13,7 @@ from cascader.containers.tflite import outline
 from cascader.device.config import EthosuDeviceConfig
 from cascader.device.memory import Memory
 from cascader.errors import VerificationError
-from cascader.schedule.problem import Problem
+from cascader.program.steps import CpuStep
 from cascader.search import arrangements
 from tests.support import mixed_models, sample_models
 from tests.support.in_micro import runs_as_the_original
@@ -36,7 +37,7 @@ def edited(data, edit):
 
 
 def fails_only_if_sealed(path, plan, message, edit=lambda model: None):
-    """Vela's files and older ones of ours claim nothing, and get a warning."""
+    """Vela's files claim nothing, and get a warning."""
 
     def unsealed(model):
         edit(model)
@@ -108,19 +109,16 @@ def test_a_wide_tensor_in_a_region_of_its_own_is_noticed(tmp_path, monkeypatch):
     fails_only_if_sealed(path, plan, "gives the driver in elements")
 
 
-def test_fast_memory_holds_nothing_between_calls(tmp_path, monkeypatch):
-    def held_across(plan):
-        steps = [(at, step) for at, step in enumerate(plan.steps) if hasattr(step, "ofm")]
-        (cpu,) = (at for at, step in enumerate(plan.steps) if hasattr(step, "reads"))
-        before = {step.ofm.buffer for at, step in steps if at < cpu}
-        after = {m.buffer for at, step in steps if at > cpu for m in (step.ifm, step.ifm2) if m}
-        return {plan.buffers[buffer].memory for buffer in before & after}
-
-    assert held_across(planned(tmp_path, mixed_models.cpu_between, DEDICATED)[1]) == {Memory.DRAM}
-    monkeypatch.setattr(Problem, "_outlasts_a_call", lambda *_: False)
+def test_fast_memory_holds_nothing_between_calls(tmp_path):
     path, plan = planned(tmp_path, mixed_models.cpu_between, DEDICATED)
-    assert Memory.SRAM in held_across(plan)
-    fails_only_if_sealed(path, plan, "left in fast memory")
+    steps = [(at, step) for at, step in enumerate(plan.steps) if hasattr(step, "ofm")]
+    (cpu,) = (at for at, step in enumerate(plan.steps) if isinstance(step, CpuStep))
+    before = {step.ofm.buffer for at, step in steps if at < cpu}
+    (held,) = before & {m.buffer for at, step in steps if at > cpu for m in step.inputs}
+    assert plan.buffers[held].memory is Memory.DRAM
+    buffers = list(plan.buffers)
+    buffers[held] = replace(buffers[held], memory=Memory.SRAM, offset=plan.summary.sram_bytes)
+    fails_only_if_sealed(path, replace(plan, buffers=tuple(buffers)), "left in fast memory")
 
 
 def test_a_plan_that_no_tensor_can_order_compiles_with_a_warning(tmp_path, monkeypatch):

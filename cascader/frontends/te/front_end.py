@@ -4,7 +4,14 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
-from cascader.frontends.front_end import SEED, FrontEnd, Reference, Tensors
+from cascader.frontends.front_end import (
+    SEED,
+    FrontEnd,
+    Reference,
+    Tensors,
+    ports_of,
+    written_sources,
+)
 from cascader.frontends.te.constants import Constants
 from cascader.frontends.te.file import read_te
 from cascader.frontends.te.graph import constants_of, create_cascader_graph, network_of
@@ -43,5 +50,7 @@ class TeFrontEnd(FrontEnd):
 
     def reference(self) -> Reference:
         allowance = allowance_for(self._read[0])
-        run = partial(run_te, *self._filled, self.valued)
-        return self._reference("the TE graph compiled by TVM", run)._replace(allowance=allowance)
+        network = self.network()
+        run = partial(run_te, *self._filled, written_sources(network))
+        ports = ports_of(network.inputs), ports_of(network.outputs)
+        return Reference("the TE graph compiled by TVM", *ports, run, allowance=allowance)

@@ -19,7 +19,6 @@ from cascader.frontends.te.constants import Constants
 from cascader.frontends.te.graph import constants_of, ends_of
 from cascader.frontends.te.limits import MOST_REFERENCE_TERMS
 from cascader.frontends.te.trial import silenced
-from cascader.graph.cascader_graph import CascaderGraph
 from cascader.isolation import Allowance
 from cascader.matchers.stages import Key, key_of, shape_of, tensors_in_order
 
@@ -72,16 +71,18 @@ def _random_like(tensor: Any, random: np.random.Generator) -> Array:
 
 
 def run_te(
-    te_graph: Any, const_dict: Mapping[Any, Any], graph: CascaderGraph, inputs: Mapping[int, Array]
+    te_graph: Any,
+    const_dict: Mapping[Any, Any],
+    sources: Sequence[int],
+    inputs: Mapping[int, Array],
 ) -> dict[int, Array]:
-    """The value of every tensor of `graph` that has a `source`. `inputs` are keyed by that too."""
+    """The value of each of the tensors that `sources` number. `inputs` are keyed so too."""
     given, outputs = ends_of(te_graph)
     tensors = tensors_in_order(outputs, given)
     values = {key_of(tensors[source]): array for source, array in inputs.items()}
     for index, array in constants_of(te_graph, const_dict).items():
         assert array is not None, "call fill_constants first"
         values[key_of(given[index])] = array
-    sources = [tensor.source for tensor in graph.tensor_order if tensor.source is not None]
     wanted = {key_of(tensors[source]) for source in sources}
     pending = [tensor for tensor in tensors if key_of(tensor) not in values]
     last_reader = {key_of(t): n for n, stage in enumerate(pending) for t in stage.op.input_tensors}

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from cascader.errors import InputError
-from cascader.frontends.front_end import FrontEnd, Reference, Tensors, refusing
+from cascader.frontends.front_end import FrontEnd, Reference, Tensors
 from cascader.frontends.tflite.file import read_resized, read_tflite
 from cascader.frontends.tflite.model import Subgraph, read_model
 from cascader.frontends.tflite.tensors import stored_constants
@@ -32,7 +32,7 @@ class TfliteFrontEnd(FrontEnd):
         from cascader.frontends.tflite.reference import reference_of
 
         if self.options.assume_int8:
-            return self._reference("", refusing("--assume-int8 invents the quantisation"))
+            return self._no_reference("--assume-int8 invents the quantisation")
         model = read_model(self.model)
         if model.is_compiled:
             raise InputError(f"{self.model} is compiled already. Name the original model first.")
