@@ -30,6 +30,7 @@ REWRITES: tuple[str, ...] = (
     "cancelled-transposes",
     "fusion-through-joins",  # a function of a concatenation joins the producers of its pieces
     "tables",  # for a function of 8 bits that several layers spell out
+    "own-variables",  # resource variables lie in the plan, and the NPU copies them
     "row-pools",  # a global pool takes each row first
 )
 
@@ -80,6 +81,7 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
         bool,
         Flag("Drop the QUANTIZE after a float input and the DEQUANTIZE before a float output."),
     ] = False
+    for_generated_c: bool = False  # so no interpreter keeps variables; the planner sets it
     leanness: int = 0  # a `Leanness`; the planner tries each, and a plan records its own
 
 

@@ -1,11 +1,11 @@
 """Refuses what cannot be compiled, and says why."""
 
-from cascader.containers.c.functions import obstacle_to_calling
+from cascader.containers.c.functions import is_copy, obstacle_to_calling
 from cascader.containers.formats import CONTAINERS, Container
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.lookup import LookupPart
-from cascader.graph.part import CpuPart, EthosuPart, Part
+from cascader.graph.part import CpuPart, EthosuPart, Part, is_resource
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
@@ -20,7 +20,9 @@ def check_plan(plan: Plan, graph: CascaderGraph, container: str, *, has_cpu: boo
     _check_exact(graph, has_cpu=has_cpu, exact_only=plan.model.options.exact_only)
     if container == "c":
         _check_callable(graph)
-    elif not CONTAINERS[container].has_cpu_kernels:
+        return
+    _check_variables(graph)
+    if not CONTAINERS[container].has_cpu_kernels:
         _check_all_on_npu(graph, CONTAINERS[container])
 
 
@@ -70,6 +72,17 @@ def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> No
         raise InputError(
             f"There is nothing to compile, as nothing runs on the NPU ({cause})."
             + " Quantise it fully: activations to int8 or int16, and weights to int8." * is_float
+        )
+
+
+def _check_variables(graph: CascaderGraph) -> None:
+    """Only generated C gives a variable of the plan a first value, or copies it on the CPU."""
+    own = (t for t in graph.tensor_order if t.is_variable and not is_resource(t))
+    is_copied = any(isinstance(part, CpuPart) and is_copy(part) for part in graph.part_order)
+    if is_copied or not all(tensor.starts_at_rest for tensor in own):
+        raise InputError(
+            "The plan was made for generated C, and no other runtime can keep its variables so."
+            " Compile to C, or without --plan."
         )
 
 

@@ -80,7 +80,7 @@ class Planner:
         check_runtime(self.device, search)
         self._path = model if isinstance(model, str | os.PathLike) else None
         self.container = container or ("c" if search.flags_for_c else usual_container(self._path))
-        read = as_compiled(self._path, read)
+        read = replace(as_compiled(self._path, read), for_generated_c=self.container == "c")
         self._provisioner = Provisioner(self._path, self.device, read, self.container)
         self._models = dict(_graphs_of(model, self.device, read, search))
         self.graph, *leaner = self._models  # the fastest; a small plan may have another

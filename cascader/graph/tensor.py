@@ -86,6 +86,11 @@ class Tensor:
         """What a runtime fills a variable with before the first inference."""
         return self.quantization.zero_point if self.dtype == "int8" and self.quantization else 0
 
+    @property
+    def starts_at_rest(self) -> bool:
+        """Of a variable: whether a runtime's reset gives it its first values."""
+        return self.values is None or bool((self.values == self.resting_value).all())
+
     def add_producer(self, part: object) -> None:
         if part not in self.producers:
             self.producers.append(part)

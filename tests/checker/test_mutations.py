@@ -205,7 +205,7 @@ def test_a_write_to_flash(plan, fails):
 
 
 def test_a_variable_that_is_read_after_its_update(tmp_path, fails):
-    model, outputs = streaming()
+    model, outputs = streaming(initial=40)  # which the runtime must keep
     path = model.save(tmp_path / "streaming.tflite", *outputs)
     plan = cascader.plan(path, "ethos-u55-256")
     assert cascader.verify(path, plan).bit_exact

@@ -91,7 +91,7 @@ def test_layers_that_reach_no_output_are_dropped():
 
 
 def test_a_resource_variable_is_read_then_written():
-    model, outputs = samples.streaming()
+    model, outputs = samples.streaming(initial=40)
     graph = graph_of(model, *outputs)
     (variable,) = (tensor for tensor in graph.tensor_order if tensor.is_variable)
     assert (variable.name, variable.size) == ("history", 16)
@@ -104,10 +104,10 @@ def test_a_resource_variable_is_read_then_written():
 @pytest.mark.parametrize(
     ("initial", "ignored", "on_cpu"), [(-3, (), 0), (40, (), 4), (-3, ("ASSIGN_VARIABLE",), 4)]
 )
-def test_the_u85_takes_over_a_variable_that_starts_at_its_zero_point(initial, ignored, on_cpu):
+def test_the_npu_takes_over_a_variable_that_starts_at_its_zero_point(initial, ignored, on_cpu):
     model, outputs = samples.streaming(initial)
     read = exact_graph if on_cpu == 0 else graph_of  # LiteRT does not show a variable's contents
-    graph = read(model, *outputs, device="ethos-u85-256", ignore_ops=ignored)
+    graph = read(model, *outputs, ignore_ops=ignored)
     assert len(ops_on(graph, "cpu")) == on_cpu
 
 

@@ -64,7 +64,10 @@ def is_supplied(part: CpuPart) -> bool:
 def obstacle_to_calling(part: CpuPart) -> str | None:
     tensors = (*part.inputs, *part.output_tensors)
     if part.op == "call_once" or any(t.dtype == "resource" or is_resource(t) for t in tensors):
-        return "it works on a table, or on a variable whose first value is not a plain constant"
+        return (
+            "it works on a table or a variable of the interpreter's. C keeps only variables that"
+            " start as constants, and only in a plan that was made for C"
+        )
     if odd := next((tensor for tensor in tensors if tensor.dtype not in C_TYPES), None):
         return f"C has no type for its {odd.dtype} tensor"
     if odd := next((t for t in tensors if t.is_constant and t.values is None), None):

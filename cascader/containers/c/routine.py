@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from cascader.backends.linking import DriverCall, Executable, constant_bytes
 from cascader.containers.c.actions import Action, Verb
 from cascader.containers.c.functions import CpuFunction, appended, function_of, is_copy
@@ -141,7 +139,7 @@ def _init(executable: Executable, kept: Sequence[Buffer], data: bytearray) -> It
         if buffer.copy_of is None:
             assert buffer.tensor is not None
             variable = executable.graph.tensor_order[buffer.tensor]
-            if variable.values is None or np.all(variable.values == variable.resting_value):
+            if variable.starts_at_rest:
                 yield Action(Verb.FILL, buffer.offset, variable.resting_value & 0xFF, buffer.size)
             else:
                 start = appended(data, constant_bytes(variable).ljust(buffer.size, b"\0"))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from cascader.device.description import Device
+from cascader.device.description import Device, Runtime
 from cascader.errors import InputError
 from cascader.graph.layer import Layer, Network, needed_layers
 from cascader.graph.part import CpuPart
@@ -71,9 +71,11 @@ class Draft:
 
     def _legalized(self, layers: Sequence[Layer]) -> list[Builder]:
         """From the outputs back, so that dead layers and merged ones are never reached."""
-        # As Vela does. It leaves them to the runtime on the earlier families.
-        if self.device.npu.traits.has_extended_operators:
-            layers = take_over_variables(layers, self._runs_on_npu)
+        interpreted = not self.options.for_generated_c
+        # NXP's delegate forgets the state that the NPU holds.
+        is_forgotten = interpreted and self.device.runtime is Runtime.NXP_DELEGATE
+        if "own-variables" in self.options.rewrites and not is_forgotten:
+            layers = take_over_variables(layers, self._runs_on_npu, has_interpreter=interpreted)
         producers = {t: each for each in layers if self._may_merge(each) for t in each.outputs}
         given = _in_any_shape(self.network.inputs, layers)
         needed, count = set(self.network.outputs), 0

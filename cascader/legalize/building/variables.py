@@ -1,39 +1,37 @@
-"""Resource variables as plain variable tensors, which the NPU reads and writes by copying."""
+"""Resource variables as plain variable tensors, which are read and written by copying."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from cascader.graph.layer import Layer
-from cascader.graph.tensor import Tensor
 from cascader.operators.layers import Reshape
+
+_ACCESSES = ("read_variable", "assign_variable")
 
 
 def take_over_variables(
-    layers: Sequence[Layer], runs_on_npu: Callable[[Layer], bool]
+    layers: Sequence[Layer], runs_on_npu: Callable[[Layer], bool], *, has_interpreter: bool
 ) -> list[Layer]:
     """`layers` with every read and write of a resource variable as a copy, or with none.
 
-    The runtime keeps its own memory for a resource variable, so one access left to it would see
-    other contents than the NPU's. Variables start at rest, so once they are taken over their
-    initialiser has nothing left to do.
+    An interpreter keeps its own memory for a resource variable, so one access left to it would see
+    other contents than the NPU's. It also starts each variable tensor at rest. Generated C can give
+    a variable any first value, and copy what the NPU cannot. Either way the initialiser has nothing
+    left to do.
     """
-    accesses = [layer for layer in layers if layer.op in ("read_variable", "assign_variable")]
-    copies = {
-        layer: replace(layer, operator=Reshape(), inputs=layer.inputs[-1:]) for layer in accesses
-    }
-    for layer, copy in copies.items():
-        tensors = copy.inputs if layer.op == "read_variable" else copy.outputs
-        if not (tensors and tensors[0] and _starts_at_rest(tensors[0]) and runs_on_npu(copy)):
+    copies = {}
+    for layer in filter(_is_access, layers):
+        copy = replace(layer, operator=Reshape(), inputs=layer.inputs[-1:])
+        [variable] = copy.inputs if layer.op == "read_variable" else copy.outputs or [None]
+        if not (variable and variable.is_variable and variable.values is not None):
             return list(layers)
-    taken = [copies.get(layer, layer) for layer in layers]
-    if copies and not any(layer.op.startswith("hashtable") for layer in taken):
-        return [layer for layer in taken if layer.op != "call_once"]
-    return taken
+        on_npu = runs_on_npu(copy)
+        if has_interpreter and not (on_npu and variable.starts_at_rest):
+            return list(layers)
+        copies[layer] = copy if on_npu else replace(copy, op="reshape")
+    is_needed = not copies or any(layer.op.startswith("hashtable") for layer in layers)
+    return [copies.get(each, each) for each in layers if each.op != "call_once" or is_needed]
 
 
-def _starts_at_rest(variable: Tensor) -> bool:
-    """Whether its initial value is what TFLite Micro resets a variable tensor to."""
-    known = variable.is_variable and variable.values is not None
-    return known and bool(np.all(variable.values == variable.resting_value))
+def _is_access(layer: Layer) -> bool:
+    return layer.op in _ACCESSES and not isinstance(layer.operator, Reshape)
