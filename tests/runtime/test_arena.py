@@ -148,6 +148,11 @@ def test_an_unknown_kernel_is_said_to_be_missing(tmp_path):
     assert not compiled(tmp_path, *detector("Mine"), own_kernels=("Mine",)).plan.runtime.obstacles
 
 
+def test_a_kernel_whose_memory_is_not_known_is_an_obstacle(tmp_path):
+    (obstacle,) = compiled(tmp_path, *detector("SignalRfft")).plan.runtime.obstacles
+    assert "--own-kernels SignalRfft" in obstacle
+
+
 def _one_by_fifteen(model):
     return model.depthwise(model.input((1, 30, 1, 40)), (15, 1), padding="valid")
 

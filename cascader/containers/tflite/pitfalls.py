@@ -3,7 +3,12 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from cascader.containers.tflite.compiled_file import NPU_OPERATOR
-from cascader.containers.tflite.micro_kernels import DETECTION, name_of, resolver_method
+from cascader.containers.tflite.micro_kernels import (
+    DETECTION,
+    kernel_memory,
+    name_of,
+    resolver_method,
+)
 from cascader.containers.tflite.micro_types import refused_types
 from cascader.device.description import Device, Runtime
 from cascader.errors import InputError
@@ -48,16 +53,26 @@ def obstacles_in(model: TfliteModel, device: Device, own_kernels: Collection[str
 
 def _of_tflite_micro(operators: _Operators) -> Iterator[str]:
     lacking: dict[str, str] = {}
+    unknown: dict[str, None] = {}
     for operator, tensors in operators:
         if not resolver_method(name := name_of(operator)):
             lacking[name] = name
         elif types := refused_types(operator, tensors):
             lacking[f"{name} {types}"] = name
+        elif name != NPU_OPERATOR and not kernel_memory(operator, tensors):
+            unknown[name] = None
     if lacking:
+        is_hybrid = any("with weights" in each for each in lacking)
+        remedy = "Quantise the activations too" if is_hybrid else "Export the model without that"
         yield (
             f"TFLite Micro has no kernel for {', '.join(lacking)}, which the CPU would have to "
-            "run. Export the model without that or, if your firmware brings a kernel, pass "
+            f"run. {remedy} or, if your firmware brings a kernel, pass "
             f"--own-kernels {','.join(dict.fromkeys(lacking.values()))}."
+        )
+    if unknown:
+        yield (
+            f"What {', '.join(unknown)} takes of the arena is not known. Pass --own-kernels "
+            f"{','.join(unknown)}, and add that yourself, as with --reserve."
         )
     if any(
         name_of(operator) == DETECTION and not all(tensors[i].shape for i in operator.outputs)
