@@ -31,6 +31,8 @@ REWRITES: tuple[str, ...] = (
     "fusion-through-joins",  # a function of a concatenation joins the producers of its pieces
     "tables",  # for a function of 8 bits that several layers spell out
     "own-variables",  # resource variables lie in the plan, and the NPU copies them
+    "evaluated-constants",  # a dense or elementwise layer that reads nothing else
+    "folded-gathers",  # of channels, into the weights before or after
     "row-pools",  # a global pool takes each row first
 )
 
@@ -42,6 +44,10 @@ class Leanness(IntEnum):
     SKIPS_COPIED = 1
     LEAN_FORMS = 2  # of single layers
     RESTRUCTURED = 3
+
+
+_TENSORS = forms.words("NAME")
+ENDS = ("inputs", "outputs", "integer_io")  # the options that change what a model exchanges
 
 
 class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,6 +64,12 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
             forms.SHAPES,
             ("--input-shape",),
         ),
+    ] = ()
+    inputs: Annotated[
+        tuple[str, ...], Flag("Cut the model, so that it starts at these tensors.", _TENSORS)
+    ] = ()
+    outputs: Annotated[
+        tuple[str, ...], Flag("Cut the model, so that it ends at these tensors.", _TENSORS)
     ] = ()
     ignore_ops: Annotated[
         tuple[str, ...], Flag("Leave these operators to the CPU.", forms.words("OP"))
@@ -83,6 +95,10 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
     ] = False
     for_generated_c: bool = False  # so no interpreter keeps variables; the planner sets it
     leanness: int = 0  # a `Leanness`; the planner tries each, and a plan records its own
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.inputs or self.outputs)
 
 
 Technique = Literal[

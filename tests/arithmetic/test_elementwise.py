@@ -89,7 +89,7 @@ def test_a_dead_channels_scale_saturates_and_says_so():
 def test_an_activation_of_int32_counts_in_whole_numbers(activation):
     model = ModelBuilder("int32")
     x = model.input((40,), scale=0.25)
-    y = model.add(x, model.constant_like(x, (40,)), activation)
+    y = model.add(x, model.constant(np.arange(40), scale=0.25), activation)
     assert set(ops_on(exact_graph(model, y), "npu")) == {"add"}
 
 
