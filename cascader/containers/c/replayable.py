@@ -145,6 +145,7 @@ class _SourceReader:
     ) -> tuple[tuple[Step, ...], tuple[CompiledOperator, ...]]:
         """All between two functions is one operator, which gives the second its inputs."""
         functions = {function.number: function for function in self.routine.functions}
+        ends = {(self.tensors[n].source, self.tensors[n].span): n for n in outputs}
         steps: list[Step] = []
         operators: list[CompiledOperator] = []
         start, before = 0, None
@@ -152,7 +153,8 @@ class _SourceReader:
             if action.verb is Verb.CALL:
                 function = functions[action.source]
                 sides = [[*map(self._place, side)] for side in (function.reads, function.writes)]
-                reads, writes = map(self._add, sides)
+                reads = self._add(sides[0])
+                writes = tuple(ends.get((t.source, t.span)) or self._add([t])[0] for t in sides[1])
                 operators.append(CompiledOperator(True, inputs, reads, range(start, len(steps))))
                 read_spans, write_spans = (tuple(each.span for each in side) for side in sides)
                 name = function.op.upper()

@@ -131,7 +131,8 @@ def _terminal(executable: Executable, tensor: Tensor) -> Terminal:
             "in the arena. Remove it from the model's outputs."
         )
     offset = None if home.memory is Memory.STREAM else home.offset
-    return Terminal(tensor.name, tuple(tensor.shape), tensor.dtype, offset, tensor.quantization)
+    shape = tuple(tensor.shape)
+    return Terminal(tensor.name, shape, tensor.dtype, offset, tensor.quantization, tensor.source)
 
 
 def _init(executable: Executable, kept: Sequence[Buffer], data: bytearray) -> Iterator[Action]:

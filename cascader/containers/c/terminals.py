@@ -24,7 +24,7 @@ class Terminal(NamedTuple):
     dtype: str
     offset: int | None  # in the arena; None if it is streamed
     quantization: Quantization | None = None
-    source: int | None = None  # the model's number for an operator's tensor
+    source: int | None = None  # the model's number for it
 
     @property
     def elements(self) -> int:
