@@ -27,7 +27,7 @@ from cascader.errors import InputError
 from cascader.files import StrPath, check_outputs, write_together
 from cascader.judgement import judge
 from cascader.limits import Limits
-from cascader.options import FORMAT, Goal, ReadOptions, SearchOptions
+from cascader.options import ENDS, FORMAT, Goal, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.report.plan_files import FORMS, rendered
 from cascader.report.request import Request
@@ -178,7 +178,7 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
 
     keywords = Keywords(device=device, **options)
     choice, json = keywords.device(), keywords.path("json")
-    search, integer_io = keywords.options(SearchOptions), keywords.flag("integer_io")
+    search, ends = keywords.options(SearchOptions), keywords.options(ReadOptions, *ENDS)
     run = comparing.VelaRun(
         sram_bytes=keywords.options(Limits, "sram_bytes").sram_bytes,
         executable=keywords.path("vela"),
@@ -186,7 +186,7 @@ def compare(model: StrPath, device: AnyDevice | None = None, **options: Any) -> 
     )
     keywords.finish()
     _check_outputs([json], choice, model)
-    found = comparing.compare(model, _settled(choice), search, run, integer_io=integer_io)
+    found = comparing.compare(model, _settled(choice), search, run, ends=ends)
     _warn(dict.fromkeys([*found.device.notes, *found.notes]))
     _write_json(json, found)
     return found

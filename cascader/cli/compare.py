@@ -8,7 +8,7 @@ import msgspec
 from cascader.cli import flags, output
 from cascader.files import check_reports
 from cascader.option_forms import SIZE
-from cascader.options import SearchOptions
+from cascader.options import ReadOptions, SearchOptions
 
 
 @click.command(
@@ -23,7 +23,7 @@ Examples:
 @click.argument("model", type=flags.FILE)
 @flags.device
 @flags.search
-@flags.integer_io
+@flags.ends
 @click.option(
     "sram_bytes",
     "--sram",
@@ -47,7 +47,7 @@ def command(
     model: str,
     setup: flags.Setup,
     search: SearchOptions,
-    integer_io: bool,
+    ends: ReadOptions,
     sram_bytes: int | None,
     json: str | None,
     vela: str | None,
@@ -64,7 +64,7 @@ def command(
     device = setup.device()
     run = VelaRun(sram_bytes=sram_bytes, executable=vela, timeout_seconds=timeout)
     with output.working(f"Planning {Path(model).name} and running Vela"):
-        comparison = compare(model, device, search, run, integer_io=integer_io)
+        comparison = compare(model, device, search, run, ends=ends)
     if json is not None:
         output.write(json, msgspec.json.encode(comparison) + b"\n")
     if json == "-":

@@ -29,7 +29,7 @@ Examples:
     required=True,
     help="The file to write. Its constants go to MODEL.npz.",
 )
-@flags.shared(flags.READING, "read", ReadOptions, only=["input_shapes"])
+@flags.shared(flags.READING, "read", ReadOptions, only=["input_shapes", "inputs", "outputs"])
 def command(model: str, destination: str, read: ReadOptions) -> None:
     """Write a .tflite MODEL as a .te file, so that you can change a layer and plan again."""
     from cascader.frontends.loader import format_of

@@ -11,7 +11,7 @@ from cascader.device.config import DeviceChoice
 from cascader.device.description import Device
 from cascader.limits import Limits
 from cascader.option_forms import SWITCH, Form, Option, options_of
-from cascader.options import Objective, ReadOptions, SearchOptions
+from cascader.options import ENDS, Objective, ReadOptions, SearchOptions
 
 _Callback = Callable[..., Any]
 _Decorator = Callable[[_Callback], _Callback]
@@ -129,6 +129,4 @@ limits = shared("Limits (exit status 3 if one is missed)", "limits", Limits)
 optimise = shared("Search", "optimise", Objective, finish=lambda goal: goal.optimise)
 search = shared("Search", "search", SearchOptions)
 read = shared(READING, "read", ReadOptions)
-integer_io = shared(
-    READING, "integer_io", ReadOptions, only=["integer_io"], finish=lambda read: read.integer_io
-)
+ends = shared(READING, "ends", ReadOptions, only=ENDS)

@@ -6,6 +6,7 @@ import click
 
 from cascader.cli import flags, output
 from cascader.device.catalogue import is_toml
+from cascader.options import ENDS, ReadOptions
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from cascader.containers.compiled import CompiledModel
     from cascader.program.plan_file import Plan
 
+_AS_WRITTEN = ReadOptions()
 _EXAMPLES = """\b
 Examples:
   cascader verify model.tflite plan.json
@@ -44,14 +46,14 @@ Examples:
     is_flag=True,
     help="Name the steps that Arm's compilers never emit, and do not fail for them.",
 )
-@flags.integer_io
+@flags.ends
 def command(
     model: str,
     result: str,
     constants: str | None,
     tolerance: int,
     allow_unproven: bool,
-    integer_io: bool,
+    ends: ReadOptions,
 ) -> None:
     """Replay a plan or a compiled model, byte by byte, and check it against MODEL."""
     if is_toml(model):
@@ -64,7 +66,7 @@ def command(
         result,
         constants=constants,
         tolerance=tolerance,
-        integer_io=integer_io,
+        ends=ends,
         allow_unproven=allow_unproven,
     )
     output.show(render(found))
@@ -76,7 +78,7 @@ def run(
     *,
     constants: str | None = None,
     tolerance: int = 0,
-    integer_io: bool = False,
+    ends: ReadOptions = _AS_WRITTEN,
     allow_unproven: bool = False,
 ) -> "Verification":
     """Verify, with a progress bar if standard error is a terminal."""
@@ -92,7 +94,7 @@ def run(
             result,
             constants=constants,
             tolerance=tolerance,
-            integer_io=integer_io,
+            **{name: getattr(ends, name) for name in ENDS},
             allow_unproven=allow_unproven,
             progress=lambda done, total: bar.update(task, completed=done, total=total),
         )

@@ -25,7 +25,7 @@ from cascader.containers.tflite.compiled_file import NPU_OPERATOR
 from cascader.device.description import Bus, Device
 from cascader.errors import CascaderError, InputError, LimitError
 from cascader.files import StrPath
-from cascader.frontends.loader import format_of
+from cascader.frontends.loader import format_of, front_end_of
 from cascader.graph.part import CpuPart
 from cascader.legalize.rewrites.interface import INTEGER_IO_NOTE
 from cascader.options import ReadOptions, SearchOptions
@@ -80,7 +80,7 @@ class Comparison(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
 
 
-_DEFAULT_RUN, _DEFAULT_SEARCH = VelaRun(), SearchOptions()
+_DEFAULT_RUN, _DEFAULT_SEARCH, _AS_WRITTEN = VelaRun(), SearchOptions(), ReadOptions()
 
 
 def compare(
@@ -89,17 +89,21 @@ def compare(
     search: SearchOptions = _DEFAULT_SEARCH,
     run: VelaRun = _DEFAULT_RUN,
     *,
-    integer_io: bool = False,
+    ends: ReadOptions = _AS_WRITTEN,
 ) -> Comparison:
-    """Raises VelaError if Vela gives no result. Vela gets the file as it is, float ends and all."""
+    """Raises VelaError if Vela gives no result. Vela gets the same cut, but with its float ends."""
     if format_of(model) == ".te":
         raise InputError(f"Vela cannot read {model}. Give a .tflite, or use `cascader plan`.")
-    planner = Planner(model, device, ReadOptions(integer_io=integer_io), search)
+    planner = Planner(model, device, ends, search)
     run = replace(run, separate_io_regions=search.separate_io_regions)
-    vela = {
-        objective: replace(run_vela(model, device, objective, run), seconds=0.0)
-        for objective in get_args(Objective)
-    }
+    with TemporaryDirectory(prefix="cascader-cut-") as folder:
+        given = Path(folder, f"cut{format_of(model)}") if ends.is_cut else Path(model)
+        if ends.is_cut:
+            given.write_bytes(front_end_of(model, device, ends).cut_file())
+        vela = {
+            objective: replace(run_vela(given, device, objective, run), seconds=0.0)
+            for objective in get_args(Objective)
+        }
     cpu_operators = sum(isinstance(part, CpuPart) for part in planner.graph.part_order)
     return Comparison(
         model=Path(model).name,

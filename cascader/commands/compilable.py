@@ -4,6 +4,7 @@ from cascader.containers.c.functions import is_copy, obstacle_to_calling
 from cascader.containers.formats import CONTAINERS, Container
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.ends import cut_to_suggest
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, Part, is_resource
 from cascader.operators.rows import ROW_OPS
@@ -64,7 +65,8 @@ def _check_exact(graph: CascaderGraph, *, has_cpu: bool, exact_only: bool) -> No
     """Refuse a graph whose compiled form would be a guess."""
     for part in graph.part_order:
         if fault := _fault(part, has_cpu, exact_only):
-            raise InputError(f"Part {part.name} ({part.op}) cannot be compiled: {fault}")
+            cut = cut_to_suggest(graph) if isinstance(part, CpuPart) else ""
+            raise InputError(f"Part {part.name} ({part.op}) cannot be compiled: {fault}{cut}")
     if not any(isinstance(part, EthosuPart | LookupPart) for part in graph.part_order):
         reasons = (f"{p.name}: {p.reason}" for p in graph.part_order if isinstance(p, CpuPart))
         cause = next(reasons, "it has no operator")
@@ -114,6 +116,7 @@ def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:
         f"There is no interpreter in {container.title}, and these operators need the CPU:\n"
         + "".join(f"  {op}: {reason}\n" for op, reason in reversed(reasons.items()))
         + remedy
+        + cut_to_suggest(graph, "\n")
     )
 
 

@@ -1,6 +1,7 @@
 """Proves a plan or a compiled model by replaying it. See docs/verification.md."""
 
 import hashlib
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from cascader.checker.compiled_proof import verify_compiled
 from cascader.checker.findings import Verification
 from cascader.checker.machine import Progress
 from cascader.checker.plan_proof import check_same_graph, prove_plan
+from cascader.commands.keywords import Keywords
 from cascader.containers.compiled import CompiledModel
 from cascader.containers.formats import container_of, read_compiled
 from cascader.errors import InputError
@@ -21,7 +23,7 @@ from cascader.frontends.tflite.model import MAX_FILE_BYTES
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.rows import with_streams
 from cascader.migrations.plans import claims_proven, migrated
-from cascader.options import ReadOptions
+from cascader.options import ENDS, ReadOptions
 from cascader.program.plan_file import Plan
 from cascader.program.plan_io import read_plan
 from cascader.records.restoring import restored
@@ -39,6 +41,8 @@ def verify(
     constants: StrPath | None = None,
     tolerance: int = 0,
     progress: Progress | None = None,
+    inputs: str | Sequence[str] = (),
+    outputs: str | Sequence[str] = (),
     integer_io: bool = False,
     allow_unproven: bool = False,
 ) -> Verification:
@@ -46,20 +50,22 @@ def verify(
 
     Returns what was and was not checked, or raises VerificationError at the first fault.
     `constants` is the .npz file of a .te model, if a plan does not say where it is. `tolerance` is
-    the greatest difference from the reference that a compiled model's results may show.
-    `progress` is called with the number of steps done and the number in all. `integer_io` says
-    that a compiled model was made with that option; a plan says so itself. With `allow_unproven`,
+    the greatest difference from the reference that a compiled model's results may show. `progress`
+    is called with the number of steps done and the number in all. `inputs`, `outputs` and
+    `integer_io` are as a compiled model was made; a plan says so itself. With `allow_unproven`,
     steps that Arm's compilers never emit are named and are no fault, whatever `result` claims.
     """
     if isinstance(result, str | PathLike):
         is_compiled = container_of(read_bytes(result, MAX_FILE_BYTES)) is not None
         is_compiled |= Path(result).suffix.lower() in C_SUFFIXES
         result = read_compiled(result) if is_compiled else read_plan(result)
-    options = (
-        result.model.options if isinstance(result, Plan) else ReadOptions(integer_io=integer_io)
-    )
-    if integer_io and not options.integer_io:
-        raise InputError("The plan was made without --integer-io. Leave it out, or plan again.")
+    ends = Keywords(inputs=inputs, outputs=outputs, integer_io=integer_io).options(ReadOptions)
+    options = result.model.options if isinstance(result, Plan) else ends
+    for name in ENDS:
+        if getattr(ends, name) and getattr(ends, name) != getattr(options, name):
+            flag = f"--{name.replace('_', '-')}"
+            how = f"with other {flag}" if getattr(options, name) else f"without {flag}"
+            raise InputError(f"The plan was made {how}. Leave it out, or plan again.")
     if constants is not None:
         options = replace(options, constants=str(constants))
     if isinstance(result, Plan):

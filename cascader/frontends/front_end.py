@@ -75,6 +75,10 @@ class FrontEnd:
         """The layers of `valued` before any pass. Each call reads them anew."""
         return Network((), (), ())
 
+    def cut_file(self) -> bytes:
+        """The model between `--inputs` and `--outputs`, as a file for another compiler."""
+        raise NotImplementedError
+
     def adopt(self, graph: CascaderGraph, valued: CascaderGraph) -> None:
         """Take a plan's graphs, so that nothing is legalized."""
         self.graph, self.valued = graph, valued

@@ -36,6 +36,8 @@ def format_of(path: StrPath) -> str:
 def front_end_of(model: object, device: Device, options: ReadOptions) -> FrontEnd:
     """`model` is a path, a CascaderGraph or a graph of TE tensors."""
     if isinstance(model, CascaderGraph):
+        if options.is_cut:
+            raise InputError("A CascaderGraph has no layers to cut. Make one with other ends.")
         return FrontEnd(model, device, options)
     suffix = format_of(model) if isinstance(model, str | PathLike) else ".te"
     kind: type[FrontEnd] = resolve_name(_FORMATS[suffix][1])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.ends import cut_to_suggest
 from cascader.graph.layer import Network
 from cascader.graph.part import CpuPart, Part
 from cascader.legalize.building.draft import Draft
@@ -62,14 +63,15 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
     """
     draft = rewritten(network, device, options)
     parts, network = _parts(draft), draft.network
-    if options.strict:
-        _refuse_cpu_parts(parts, "--strict allows no CPU operator, but found:")
-    if not network.has_cpu:
-        npu = device.npu.name
-        _refuse_cpu_parts(parts, f"A TOSA model has no CPU to fall back on, and {npu} cannot run:")
     notes = (*float_notes(draft.layers), *network.notes)
     ends = network.inputs, network.outputs
-    return CascaderGraph(*ends, parts=parts, notes=notes, leaner=draft.leaner)
+    graph = CascaderGraph(*ends, parts=parts, notes=notes, leaner=draft.leaner)
+    if options.strict:
+        _refuse_cpu_parts(graph, "--strict allows no CPU operator, but found:")
+    if not network.has_cpu:
+        npu = device.npu.name
+        _refuse_cpu_parts(graph, f"A TOSA model has no CPU to fall back on, and {npu} cannot run:")
+    return graph
 
 
 def rewritten(network: Network, device: Device, options: ReadOptions) -> Draft:
@@ -98,9 +100,10 @@ def _parts(draft: Draft) -> list[Part]:
     return replace_stand_ins(parts, draft.layers)
 
 
-def _refuse_cpu_parts(parts: list[Part], heading: str) -> None:
+def _refuse_cpu_parts(graph: CascaderGraph, heading: str) -> None:
+    parts = graph.part_order
     faults = [f"{p.layer} ({p.op}): {p.reason}" for p in parts if isinstance(p, CpuPart)]
     if faults:
         more = len(faults) - _LISTED_FAULTS
         listed = faults[:_LISTED_FAULTS] + ([f"and {more} more"] if more > 0 else [])
-        raise InputError("\n  ".join([heading, *listed]))
+        raise InputError("\n  ".join([heading, *listed]) + cut_to_suggest(graph, "\n"))

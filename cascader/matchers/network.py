@@ -6,7 +6,7 @@ back from the outputs, each taking a stage with whatever folds into it.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -42,13 +42,19 @@ def match_network(
     constants: Mapping[int, Array | None],
     config: EthosuDeviceConfig,
     written: Sequence[Any] = (),
+    kept: Collection[str] = (),
 ) -> Network:
-    """`constants` are by index in `inputs`. The layers follow `written`, if it has every tensor."""
+    """`constants` are by index in `inputs`. The layers follow `written`, if it has every tensor.
+
+    The stages named in `kept` fold into no other, so that the network has their tensors.
+    """
     stages = read_stages(inputs, outputs)
     _mark_constants(stages, inputs, constants)
+    for stage in stages.values():
+        stage.is_kept |= stage.name in kept
     given, results = ([stages[key_of(tensor)] for tensor in side] for side in (inputs, outputs))
     matches = _match_all(stages.values(), results, claim_stages(stages, results, config))
-    order = [stage for t in written if (stage := stages.get(key_of(t))) and stage in matches]
+    order = [made for t in written if (made := stages.get(key_of(t))) and made in matches]
     order = order if len(order) == len(matches) else _in_order_of_inputs(matches)
     return _Layers({stage: matches[stage] for stage in order}, given, results).network()
 

@@ -38,6 +38,8 @@ class _FileWriter:
         if original and (resized := read_resized(model, options)):
             original.resize(resized)  # the CPU's operators must take the new sizes too
             data = pack(original.model)
+        if original and options.is_cut:
+            original.model.signatureDefs = None  # whose names are those of other ends
         self.assembly = Assembly(original)
         self.folded_constants = cache(partial(folded_constants, model, options))  # seldom needed
         self.listing = Listing(graph, plan, decode_model(data).subgraphs[0] if original else None)

@@ -27,6 +27,7 @@ from cascader.frontends.tflite.model import (
     read_model,
 )
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.ends import cut_to_suggest
 from cascader.graph.tensor import Tensor
 from cascader.operators.tflite_names import CONTROL_FLOW_OPS, op_of
 from cascader.program.plan_file import Plan, RuntimeNeeds
@@ -58,6 +59,8 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
         plan.model.options.own_kernels if original else map(name_of, sketch.subgraphs[0].operators)
     )
     needs = _with_moves(_needs_of(sketch, plan.device, tuple(own)), plan, graph, listing)
+    if needs.obstacles and (cut := cut_to_suggest(graph)):
+        needs = structs.replace(needs, obstacles=(*needs.obstacles[:-1], needs.obstacles[-1] + cut))
     if not listing.outline.is_ordered and len(needs.operators) > 1:
         if plan.device.runtime is Runtime.NXP_DELEGATE:
             needs = structs.replace(needs, obstacles=(UNORDERED, *needs.obstacles))

@@ -46,7 +46,7 @@ class TeFrontEnd(FrontEnd):
         return {index: values for index, values in self._filled[1].items() if values is not None}
 
     def network(self) -> Network:
-        return network_of(*self._filled, self.device)
+        return network_of(*self._filled, self.device, self.options)
 
     def reference(self) -> Reference:
         allowance = allowance_for(self._read[0])

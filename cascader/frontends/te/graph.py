@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from tvm import te
@@ -13,6 +14,7 @@ from cascader.device.weights import estimate_bytes_per_channel
 from cascader.errors import InputError
 from cascader.frontends.te.constants import Constants, Inputs
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.ends import cut, tensors_named
 from cascader.graph.layer import Network
 from cascader.graph.part import EthosuPart, Part
 from cascader.legalize.passes import legalize
@@ -43,19 +45,25 @@ def create_cascader_graph(
     `const_dict` says which inputs are constants, as `TEGraph.constants` does.
     """
     options, device = options or ReadOptions(), as_device(device_config)
-    graph = legalize(network_of(te_graph, const_dict, device_config), device, options)
+    graph = legalize(network_of(te_graph, const_dict, device_config, options), device, options)
     _set_compression(graph.part_order, device)
     graph.notes += tuple(_inexact_notes(graph.part_order))
     return graph
 
 
 def network_of(
-    te_graph: Any, const_dict: Mapping[Any, Any] | None, device: str | Device | EthosuDeviceConfig
+    te_graph: Any,
+    const_dict: Mapping[Any, Any] | None,
+    device: str | Device | EthosuDeviceConfig,
+    options: ReadOptions,
 ) -> Network:
     constants, written = constants_of(te_graph, const_dict), getattr(te_graph, "written", ())
     config = _as_config(device, as_device(device))
-    network = match_network(*ends_of(te_graph), constants, config, written)
-    return replace(network, notes=(*getattr(te_graph, "notes", ()), *network.notes))
+    match = partial(match_network, *ends_of(te_graph), constants, config, written)
+    network = match()
+    if inner := [n for n in (*options.inputs, *options.outputs) if not tensors_named(network, n)]:
+        network = match(inner)
+    return cut(replace(network, notes=(*getattr(te_graph, "notes", ()), *network.notes)), options)
 
 
 def _inexact_notes(parts: Iterable[Part]) -> Iterator[str]:

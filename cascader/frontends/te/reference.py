@@ -84,7 +84,11 @@ def run_te(
         assert array is not None, "call fill_constants first"
         values[key_of(given[index])] = array
     wanted = {key_of(tensors[source]) for source in sources}
-    pending = [tensor for tensor in tensors if key_of(tensor) not in values]
+    known = [tensor for tensor in tensors if key_of(tensor) in values]
+    # The graph may be cut, and what lies before its inputs then has no values.
+    needed = {key_of(t) for t in tensors_in_order([tensors[n] for n in sources], known)}
+    needed = {(op, index) for op, _ in needed for index in range(op.num_outputs)}
+    pending = [t for t in tensors if key_of(t) in needed and key_of(t) not in values]
     last_reader = {key_of(t): n for n, stage in enumerate(pending) for t in stage.op.input_tensors}
     for start in range(0, len(pending), _STAGES_AT_ONCE):
         stop = start + _STAGES_AT_ONCE

@@ -4,7 +4,7 @@ Reading needs none of this. The generated schema is LiteRT's, which is slow to i
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import flatbuffers
@@ -75,6 +75,18 @@ class EditableModel:
         results = [index for operator in operators for index in operator.outputs]
         graph.operators = [each for each in graph.operators or () if each not in operators]
         graph.inputs = list(dict.fromkeys(map(int, (*graph.inputs, *results))))
+
+    def keep_between(
+        self, inputs: Sequence[int], outputs: Sequence[int], without: Collection[int]
+    ) -> None:
+        """Give it other ends, and remove the operators at the indices in `without`."""
+        graph = self.graph
+        graph.operators = [each for i, each in enumerate(graph.operators or ()) if i not in without]
+        read = {int(index) for each in graph.operators for index in each.inputs}
+        # An operator that takes a shape may still reach back to the model's own input.
+        own = (int(index) for index in graph.inputs if index in read)
+        graph.inputs, graph.outputs = list(dict.fromkeys([*inputs, *own])), list(outputs)
+        self.model.signatureDefs = None
 
     def resize(self, network: Network) -> None:
         """Give it the shapes of `network`, which was read from it with other input shapes."""

@@ -16,6 +16,7 @@ from cascader.frontends.tflite.node import Node, OpaqueError, Reading, require
 from cascader.frontends.tflite.opaque import read_opaque
 from cascader.frontends.tflite.tensors import Tensors, element_type
 from cascader.frontends.tflite.variables import ResourceVariables
+from cascader.graph.ends import cut
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
 from cascader.legalize.rewrites.folding import Array, fold, make_constant
@@ -94,6 +95,7 @@ class _NetworkReader:
         require(main.outputs, "the list is empty")
         outputs = tuple(map(self._tensors.use, main.outputs))
         network = Network(tuple(self._layers), inputs, outputs, tuple(self._notes()))
+        network = cut(network, options)
         return with_integer_ends(network) if options.integer_io else network
 
     def _read_operator(self, index: int, record: OperatorRecord) -> None:

@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import structs
+
 from cascader.errors import InputError
 from cascader.frontends.front_end import FrontEnd, Reference, Tensors
 from cascader.frontends.tflite.file import read_resized, read_tflite
@@ -36,19 +38,37 @@ class TfliteFrontEnd(FrontEnd):
         model = read_model(self.model)
         if model.is_compiled:
             raise InputError(f"{self.model} is compiled already. Name the original model first.")
-        graph, dropped = model.subgraphs[0], list[int]()
-        if self.options.integer_io:
-            graph, dropped = self._between_integer_ends(graph)
-        content, resized = Path(self.model).read_bytes(), read_resized(self.model, self.options)
-        return reference_of(content, graph, dropped, resized)
+        graph, content = model.subgraphs[0], Path(self.model).read_bytes()
+        dropped: list[int] = []
+        if self.options.integer_io or self.options.is_cut:
+            graph, dropped = _between(graph, self.network())
+        return reference_of(content, graph, dropped, read_resized(self.model, self.options))
 
-    def _between_integer_ends(self, graph: Subgraph) -> tuple[Subgraph, list[int]]:
-        """`graph` with its inner tensors as its ends, and the operators that made its inputs."""
-        network = read_tflite(self.model, self.options)
-        inputs, outputs = (
-            tuple(tensor.source for tensor in side if tensor.source is not None)
-            for side in (network.inputs, network.outputs)
-        )
-        dropped = [i for i, op in enumerate(graph.operators) if {*op.outputs} & {*inputs}]
-        operators = tuple(op for i, op in enumerate(graph.operators) if i not in dropped)
-        return replace(graph, operators=operators, inputs=inputs, outputs=outputs), dropped
+    def cut_file(self) -> bytes:
+        from ai_edge_litert import schema_py_generated as schema
+
+        from cascader.frontends.tflite.editing import EditableModel, pack
+
+        network = read_tflite(self.model, structs.replace(self.options, integer_io=False))
+        graph, dropped = _between(read_model(self.model).subgraphs[0], network)
+        edited = EditableModel(Path(self.model).read_bytes(), schema, self.model)
+        edited.keep_between(graph.inputs, graph.outputs, dropped)
+        return pack(edited.model)
+
+
+def _between(graph: Subgraph, network: Network) -> tuple[Subgraph, list[int]]:
+    """`graph` with the network's ends, and the indices of the operators outside those."""
+    inputs, outputs = (
+        tuple(tensor.source for tensor in side if tensor.source is not None)
+        for side in (network.inputs, network.outputs)
+    )
+    inner, wanted = {layer.source for layer in network.layers}, set(outputs)
+    dropped: list[int] = []
+    for index, operator in reversed(list(enumerate(graph.operators))):
+        # An operator on constants has no layer, and nor has one that takes a shape.
+        if index in inner or wanted.intersection(operator.outputs).difference(inputs):
+            wanted.update(operator.inputs)
+        else:
+            dropped.insert(0, index)
+    operators = tuple(each for i, each in enumerate(graph.operators) if i not in dropped)
+    return replace(graph, operators=operators, inputs=inputs, outputs=outputs), dropped

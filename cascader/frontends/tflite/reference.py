@@ -41,7 +41,7 @@ def reference_of(
     )
     reference = None
     for kind in reversed(RUNTIMES):
-        run = kind(content, without, resized).run
+        run = kind(content, without, resized, graph if without else None).run
         reference = Reference(kind.name, inputs, outputs, run, graph, allowance, reference)
     assert reference
     return reference

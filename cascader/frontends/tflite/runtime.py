@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from cascader.frontends.front_end import Tensors
 from cascader.frontends.tflite.editing import EditableModel, pack
+from cascader.frontends.tflite.model import Subgraph
 from cascader.graph.layer import Network
 
 
@@ -15,14 +16,20 @@ class HostRuntime(ABC):
 
     An interpreter cannot stop between operators. So an inference is run again whenever another of
     those results is known, after the earlier inferences have restored the variables. `resized` is
-    the model as read with other input shapes. Nothing is loaded before the first run.
+    the model as read with other input shapes. With `ends` it takes and gives that graph's
+    tensors instead. Nothing is loaded before the first run.
     """
 
     name: ClassVar[str]
 
     def __init__(
-        self, content: bytes, without: Collection[int] = (), resized: Network | None = None
+        self,
+        content: bytes,
+        without: Collection[int] = (),
+        resized: Network | None = None,
+        ends: Subgraph | None = None,
     ) -> None:
+        self._ends = ends
         self._content, self._without, self._resized = content, without, resized
         self._history: list[Tensors] = []
 
@@ -51,7 +58,10 @@ class HostRuntime(ABC):
         if self._resized:
             edited.resize(self._resized)
         operators = list(edited.graph.operators or ())
-        edited.cut_out([operators[index] for index in self._without])
+        if self._ends:
+            edited.keep_between(self._ends.inputs, self._ends.outputs, self._without)
+        else:
+            edited.cut_out([operators[index] for index in self._without])
         # An offline plan would make tensors share their bytes.
         edited.model.metadata = edited.model.signatureDefs = None
         self._adapt(edited)
