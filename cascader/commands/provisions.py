@@ -19,6 +19,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.judgement import total_sram_bytes
 from cascader.options import ReadOptions
 from cascader.program.plan_file import Plan
+from cascader.program.steps import CpuStep, Step
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -41,7 +42,7 @@ class Provisioner:
         """With its arena and its total of SRAM. Only the plan's steps and options are read."""
         if self._container == "c":
             plan = for_generated_c(plan, graph)
-        elif self._container == "tflite":
+        elif self._container == "tflite" and not any(map(_is_cpu_stripe, plan.steps)):
             plan = with_runtime_needs(plan, graph, self._model)
         else:
             arena_bytes = scratch_bytes(plan.program, plan.device)
@@ -81,6 +82,11 @@ class Provisioner:
         return front_end.has_cpu_kernels, cache(
             partial(make_self_test, front_end, needs_answer=False)
         )
+
+
+def _is_cpu_stripe(step: Step) -> bool:
+    """No interpreter can run one, so the plan is for a runtime of the user's own."""
+    return isinstance(step, CpuStep) and bool(step.pieces)
 
 
 def as_packed(plan: Plan, packed: Packed) -> Plan:

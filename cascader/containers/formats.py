@@ -75,7 +75,8 @@ def _pack_raw(cargo: Cargo) -> Packed:
     call = call_of(cargo.graph, plan.program, plan.device)
     description = PROVEN_DESCRIPTION if plan.must_be_proven else DESCRIPTION
     kept_bytes = sum(variable.size for variable in call.variables)
-    return Packed(npz.pack(call, description), call.arena_bytes, kept_bytes)
+    data = npz.pack(call, description)
+    return Packed(data, call.arena_bytes, kept_bytes, flash_bytes=call.stored_bytes)
 
 
 def _pack_delegate(cargo: Cargo) -> Packed:

@@ -52,6 +52,10 @@ class RawCall(NamedTuple):
     outputs: Sequence[RawTensor]
     variables: Sequence[RawTensor] = ()
 
+    @property
+    def stored_bytes(self) -> int:
+        return len(self.payload) + len(self.constants)
+
 
 def call_of(graph: CascaderGraph, program: Program, device: Device) -> RawCall:
     """No operator may be on the CPU, and every constant must have values."""
@@ -108,6 +112,7 @@ def compiled_of(calls: Sequence[RawCall], description: str, data: bytes) -> Comp
         description=description,
         data=data,
         is_typed=False,
+        stored_bytes=sum(call.stored_bytes for call in calls),
     )
 
 
