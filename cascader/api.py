@@ -14,7 +14,6 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec.structs import replace
 
 from cascader.application.file import KINDS, Application, Delivery, is_application, read_application
 from cascader.commands.choosing import choose_within
@@ -296,13 +295,10 @@ def _as_plan(given: Plan | StrPath) -> Plan:
 def _stored(
     given: Plan, choice: Device | DeviceChoice, goal: Goal, read: ReadOptions, search: SearchOptions
 ) -> Plan:
-    """Options that would have made another plan are an error, not ignored."""
-    from cascader.commands.compiling import on_device
+    from cascader.commands.compiling import adopted
 
-    others = (replace(each, allow_unproven=False) for each in (read, search))
-    if (goal, *others) != ("performance", ReadOptions(), SearchOptions()):
-        raise InputError("A plan has settled the search and how the model is read.")
-    return given if choice == DeviceChoice() else on_device(given, _settled(choice), "The plan")
+    device = None if choice == DeviceChoice() else _settled(choice)
+    return adopted(given, "The plan", device, goal, read, search)
 
 
 def _application(

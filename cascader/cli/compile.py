@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import replace
 
 from cascader.cli import applications, flags, output
 from cascader.cli.verify import headline
@@ -162,15 +161,11 @@ def given_plan(
     search: SearchOptions,
     read: ReadOptions,
 ) -> Plan:
-    """Flags that would have made another plan are an error, not ignored."""
-    from cascader.commands.compiling import on_device
+    from cascader.commands.compiling import adopted
     from cascader.program.plan_io import read_plan
 
-    search = replace(search, allow_unproven=False)
-    if (optimise, search, read) != ("performance", SearchOptions(), ReadOptions()):
-        raise click.UsageError("--plan has settled the search and how the model is read.")
-    plan = read_plan(path)
-    return plan if setup == flags.Setup() else on_device(plan, setup.device(), path)
+    device = None if setup == flags.Setup() else setup.device()
+    return adopted(read_plan(path), path, device, optimise, read, search)
 
 
 def _sections(plan: Plan, compiled: Compiled, to: Destinations) -> list[RenderableType]:

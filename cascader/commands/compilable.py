@@ -18,7 +18,12 @@ def check_plan(plan: Plan, graph: CascaderGraph, container: str, *, has_cpu: boo
     check_container(container, plan.search)
     check_compilable(plan.model.options)
     _check_whole(graph, plan)
-    _check_exact(graph, has_cpu=has_cpu, exact_only=plan.model.options.exact_only)
+    check_graph(graph, container, has_cpu=has_cpu, exact_only=plan.model.options.exact_only)
+
+
+def check_graph(graph: CascaderGraph, container: str, *, has_cpu: bool, exact_only: bool) -> None:
+    """What no schedule could change."""
+    _check_exact(graph, has_cpu=has_cpu, exact_only=exact_only)
     if container == "c":
         _check_callable(graph)
         return

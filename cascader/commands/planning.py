@@ -21,6 +21,7 @@ from cascader.files import StrPath
 from cascader.frontends.front_end import FrontEnd
 from cascader.frontends.loader import format_of, front_end_of
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.part import CpuPart
 from cascader.graph.rows import with_streams
 from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
 from cascader.options import Goal as Goal
@@ -84,6 +85,8 @@ class Planner:
         self._provisioner = Provisioner(self._path, self.device, read, self.container)
         self._models = dict(_graphs_of(model, self.device, read, search))
         self.graph, *leaner = self._models  # the fastest; a small plan may have another
+        if self.container == "raw" and any(isinstance(p, CpuPart) for p in self.graph.part_order):
+            self._provisioner.check(self.graph)  # nothing would run that Part, so no plan fits
         self._frontier = Frontier(self.graph, self.device, search, leaner, smallest_only)
         if search.resident_weights and not smallest_only and not obstacle_to_residents(self.device):
             self._frontier = ResidentFrontier(self._frontier)

@@ -49,6 +49,13 @@ class Provisioner:
             plan = replace(plan, summary=replace(plan.summary, arena_bytes=arena_bytes))
         return _totalled(self._weighed(plan, graph) if plan.device.constants_in_sram else plan)
 
+    def check(self, graph: CascaderGraph) -> None:
+        """Refuses it as `compile` would."""
+        from cascader.commands.compilable import check_graph
+
+        has_cpu = self._model is not None and self._source[0]
+        check_graph(graph, self._container, has_cpu=has_cpu, exact_only=self._read.exact_only)
+
     def for_flash_limit(self, plan: Plan, graph: CascaderGraph, limit_bytes: int | None) -> Plan:
         """With the size of its file, if that may matter. Making the file takes time.
 
