@@ -8,6 +8,7 @@ from tvm import te
 import cascader
 from cascader import BufferMode, StripeConfig
 from cascader.builders import Model
+from cascader.options import SearchOptions
 
 net = Model(seed=0)
 image = net.input(te.placeholder((1, 32, 32, 4), "int8", name="image"))
@@ -39,8 +40,8 @@ cycles = sum(
 print(f"By hand: a ring of {ring_bytes:,} bytes, {sram_bytes:,} in all, {cycles:,} cycles.")
 
 # The planner does the same, once it is denied the techniques that would do better still.
-plainly = ("overlap", "tiles", "layouts")
-plan = cascader.plan(graph, device, optimise="size", buffer_mode="rolling", without=plainly)
+plainly = SearchOptions(buffer_mode="rolling", without=("overlap", "tiles", "layouts"))
+plan = cascader.Planner(graph, device, search=plainly).choose(optimise="size")
 (ring,) = [buffer for buffer in plan.buffers if buffer.mode == "rolling"]
 planned = (ring.size, plan.summary.sram_bytes, plan.cascades[0].rolling.cycles)
 print("Planned: a ring of {:,} bytes, {:,} in all, {:,} cycles.".format(*planned))
