@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from cascader.backends.command_set import Command, CommandSet
+from cascader.backends.jumps import Branch, with_jumps
 from cascader.backends.payload import Payload
 from cascader.backends.regions import Locate
 from cascader.backends.shared_commands import PADS
@@ -46,19 +47,34 @@ class Registers(dict[str, Any], ABC):
     @classmethod
     def decode_steps(cls, payload: Payload, locate: Locate) -> list[NpuStep | DmaStep]:
         """A step is charged the commands since the one before it, and the last also the stop."""
-        registers = cls(payload, locate)
+        registers, commands = cls(payload, locate), list(cls.commands.read(payload.commands))
+        targets = {each.unpack(n)["target"] for each, n, _ in commands if each.name == "OP_BRANCH"}
         steps: list[NpuStep | DmaStep] = []
+        starts: list[int] = []
+        branches: dict[int, Branch] = {}
         waits: dict[str, Any] = {}
         charged = 0
-        for command, value, end in cls.commands.read(payload.commands):
+        for command, value, end in commands:
+            if end - command.size in targets:  # what they held depends on the way here
+                registers.clear()
             try:
                 step = registers._obey(command, value, waits)
             except InputError as error:
                 raise InputError(f"in the command at byte {end - command.size}, {error}") from None
             if step is not None:
                 steps.append(replace(step, command_bytes=end - charged, **waits))
+                starts.append(charged)
+                waits, charged = {}, end
+            elif command.name == "OP_BRANCH":
+                is_second = any(
+                    each.conditional and each.end == charged for each in branches.values()
+                )
+                if not is_second and waits != dict.fromkeys(_WAITS.values(), 0):
+                    raise InputError(f"the branch before byte {end} leaves work in flight")
+                branches[charged] = Branch(**command.unpack(value), end=end)
                 waits, charged = {}, end
             elif command.name == "OP_STOP":
+                steps = with_jumps(steps, [*starts, charged], branches)
                 if steps:
                     last = steps.pop()
                     steps.append(replace(last, command_bytes=last.command_bytes + end - charged))

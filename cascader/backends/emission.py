@@ -6,13 +6,14 @@ sets, and find the changes down each column. The planner counts them; the compil
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cascader.backends.backend import Port, Settings, backend_of
+from cascader.backends.jumps import encode_jump, jump_bytes
 from cascader.backends.payload import write_payload
 from cascader.backends.regions import INTERNAL, Stretch, region_of, tile_registers
 from cascader.device.description import Device, Npu
@@ -68,13 +69,24 @@ def generate_payload(steps: Sequence[NpuStep | DmaStep], npu: Npu, places: Place
         row, column = written.nonzero()
         order = np.array([ranks[name] for name in names])[column]
         writes += zip(rows[row].tolist(), order.tolist(), values[written].tolist(), strict=True)
-    stream = bytearray(table.encoder.opening(npu))
+    pieces, owners = [bytearray() for _ in steps], table.owners.tolist()
     for row, rank, value in sorted(writes):
         command = table.commands[table.encoder.ORDER[rank]]
         try:
-            stream += command.encode(command.pack(value) if command.is_number else value)
+            code = command.encode(command.pack(value) if command.is_number else value)
         except OverflowError as error:
-            raise UnencodableError(steps[table.owners[row]], error) from None
+            raise UnencodableError(steps[owners[row]], error) from None
+        pieces[owners[row]] += code
+    stream = bytearray(table.encoder.opening(npu))
+    sizes = [
+        len(piece) + (jump_bytes(table.commands, step.jump) if step.jump else 0)
+        for step, piece in zip(steps, pieces, strict=True)
+    ]
+    starts = list(accumulate(sizes, initial=len(stream)))
+    for position, (step, piece) in enumerate(zip(steps, pieces, strict=True)):
+        stream += piece
+        if jump := step.jump:
+            stream += encode_jump(table.commands, jump, *(starts[position + n] for n in jump))
     stream += table.commands["OP_STOP"].encode(0xFFFF)
     return write_payload(*table.encoder.identity(npu), bytes(stream))
 
@@ -113,6 +125,8 @@ class _RegisterTable:
         self.starts = {row: each for row, each in enumerate(chain.from_iterable(starts)) if each}
         # A register keeps its value through an era. Some also lose it around each link of a chain.
         stops = np.array([isinstance(step, CpuStep) for step in steps], bool)[self.owners]
+        if strict:  # only then are there jumps, and each leads to a step that follows one
+            stops[[row for row, s in zip(self.firsts[1:], steps, strict=False) if _jumps(s)]] = True
         links = counts[self.owners] > 1
         self.eras = np.cumsum([stops, stops | links | np.roll(links, 1)], axis=1).T
 
@@ -181,6 +195,10 @@ class _RegisterTable:
     def _placed(self, spans: tuple[Span, ...]) -> list[Stretch]:
         places = self.places
         return [(places[b][0], places[b][1] + offset, length) for b, offset, length in spans]
+
+
+def _jumps(step: Step) -> bool:
+    return not isinstance(step, CpuStep) and step.jump is not None
 
 
 def _written(values: Ints, eras: Ints, acts: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cascader.backends.branching import with_branches
 from cascader.backends.calls import NpuRun, npu_reads, shared_homes, split_runs
 from cascader.backends.emission import UnencodableError, generate_payload
 from cascader.backends.regions import FIRST_TENSOR_REGION, REGIONS, region_of
@@ -130,8 +131,9 @@ def _call(
             f"{REGIONS - FIRST_TENSOR_REGION} spare regions, and this model needs more. "
             "Compile without that flag."
         )
+    steps = with_branches(run.steps, program, device, {home.id for home in homes.values()})
     try:
-        return DriverCall(generate_payload(run.steps, device.npu, places), run.inputs, run.outputs)
+        return DriverCall(generate_payload(steps, device.npu, places), run.inputs, run.outputs)
     except UnencodableError as error:
         part = error.step.part
         name = "A transfer" if part is None else f"Part {graph.part_order[part].name}"

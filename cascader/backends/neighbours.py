@@ -49,7 +49,7 @@ def kernel_pairs(steps: Iterable[Step]) -> Iterator[tuple[int, NpuStep, NpuStep]
             if before:
                 yield position, before, step
             before = step
-        elif isinstance(step, CpuStep):
+        if isinstance(step, CpuStep) or step.jump:
             before = None
 
 

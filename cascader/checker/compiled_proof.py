@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from functools import reduce
 
 import numpy as np
 from msgspec.structs import replace
@@ -43,6 +44,8 @@ _STATEFUL_INFERENCES = 3
 _MOST_WARNINGS = 3
 # Noise at full scale saturates many classifiers, whose outputs then hide what went before.
 _QUIETER_AMPLITUDES = (1 / 4, 1 / 16, 1 / 64)
+# Even noise seldom turns a condition on a sum, so further inputs lean to one end or the other.
+_LEANS = (-8, 8, 0, -2, 2, 0)
 _AS_WRITTEN = ReadOptions()
 _OTHER_ENDS = (
     "The compiled model has other inputs or outputs than the model. Name the model that it was "
@@ -82,6 +85,9 @@ def verify_compiled(
         for amplitude in _QUIETER_AMPLITUDES:
             if proof.is_in_doubt:
                 proof.infer(progress, amplitude)
+        for lean in _LEANS:
+            if proof.unvisited:
+                proof.infer(progress, lean=lean)
     faults += _judged(compiled, proof.runtime_faults())
     # Whatever Vela writes is what Arm's compilers emit, whether or not we have collected it.
     by_arm = compiled.description.startswith("Vela")
@@ -170,9 +176,19 @@ class _Proof:
         self.referee.close()
         self._cpu.close()
 
-    def _noise(self, index: int, port: Port, amplitude: float) -> Array:
+    @property
+    def unvisited(self) -> int:
+        """The steps that every inference so far has branched past."""
+        return len(self._compiled.program.steps) - len(self.replay.visited)
+
+    def _noise(self, index: int, port: Port, amplitude: float, lean: int) -> Array:
+        """Each element is the greatest of `lean` draws, or if that is negative the least."""
         shape = self._compiled.tensors[index].shape
-        values = random_values(shape, port.dtype, self._random, port.bounds)
+        draws = (
+            random_values(shape, port.dtype, self._random, port.bounds)
+            for _ in range(abs(lean) or 1)
+        )
+        values: Array = np.asarray(reduce(np.maximum if lean > 0 else np.minimum, draws))
         graph = self._original.graph
         quantization = graph.tensors[port.source].quantization if graph else None
         if quantization is None or amplitude == 1 or port.bounds:
@@ -195,9 +211,9 @@ class _Proof:
             return {}
         return reference
 
-    def infer(self, progress: Progress | None, amplitude: float = 1) -> None:
+    def infer(self, progress: Progress | None, amplitude: float = 1, lean: int = 0) -> None:
         ports = zip(self._compiled.inputs, self._original.inputs, strict=True)
-        inputs = [self._noise(index, port, amplitude) for index, port in ports]
+        inputs = [self._noise(index, port, amplitude, lean) for index, port in ports]
         self._inferences, self.is_in_doubt = self._inferences + 1, False
         self.replay.trace = Trace()
         if not self.refusal:
@@ -285,6 +301,8 @@ class _Proof:
         kernels = (step for step in self._compiled.program.steps if isinstance(step, NpuStep))
         if any(step.operation.activation in CURVES for step in kernels):
             yield "The NPU's built-in tanh and sigmoid are taken to be TFLite's 16-bit ones."
+        if self.unvisited:
+            yield f"No input that was tried led a branch to some of the steps ({self.unvisited:,})."
         yield NOT_ON_A_BOARD
 
 

@@ -93,7 +93,8 @@ class CompiledReplay(Machine):
     def _check_all_read(self) -> None:
         """Rows of a feature map may go unread, but 32-bit working values only by mistake."""
         self._was_read[self.arenas.tags[self._lasting]] = True
-        for position, step in enumerate(self.program.steps):
+        for position in sorted(self.visited):
+            step = self.program.steps[position]
             if not isinstance(step, NpuStep) or self._was_read[_FIRST_STEP + position]:
                 continue
             if step.stores and step.operation.ifm_dtype == step.ofm_dtype == "int32":

@@ -6,7 +6,7 @@ model.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from itertools import zip_longest
 
 import numpy as np
@@ -41,6 +41,7 @@ from cascader.program.steps import (
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
+_MOST_REPEATS = 10_000
 _TABLES = Extent(0, TABLE_BYTES)
 
 
@@ -52,6 +53,8 @@ class Machine(ABC):
         self.totals = Traffic()
         self.position = 0  # of the step that is running
         self.pipeline = Pipeline(npu, self.arenas, self.label)
+        self.visited: set[int] = set()  # the steps that have run
+        self._flag: int | None = None  # the last kernel's result, if a branch can go by it
         self._work: dict[tuple[object, ...], StepWork] = {}
         self._well_laid: set[tuple[FeatureMap, int]] = set()
         self._kept: tuple[NpuStep, Ints] | None = None  # the last kernel, and its accumulators
@@ -91,9 +94,10 @@ class Machine(ABC):
     @abstractmethod
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None: ...
 
-    def run(self, positions: Iterable[int], progress: Progress | None = None) -> None:
-        steps = self.program.steps
-        for self.position in positions:
+    def run(self, positions: range, progress: Progress | None = None) -> None:
+        steps, following, repeats = self.program.steps, positions.start, 0
+        while following in positions:
+            self.position = following
             step = steps[self.position]
             try:
                 if isinstance(step, NpuStep):
@@ -102,11 +106,26 @@ class Machine(ABC):
                     self._run_transfer(step)
                 else:
                     self._run_operator(step)
+                following += self._steps_ahead(step, positions)
+                if (repeats := repeats + (following <= self.position)) > _MOST_REPEATS:
+                    raise Fault(f"is in a loop that has not ended after {_MOST_REPEATS:,} rounds")
             except Fault as fault:
                 label = self.label(self.position)
                 raise VerificationError(f"{label[0].upper()}{label[1:]} {fault}.") from None
             if progress:
                 progress(self.position + 1, len(steps))
+
+    def _steps_ahead(self, step: NpuStep | DmaStep | CpuStep, stream: range) -> int:
+        self.visited.add(self.position)
+        if isinstance(step, CpuStep) or (jump := step.jump) is None:
+            return 1
+        self.pipeline.drain()
+        if not all(stream.start <= self.position + ahead <= stream.stop for ahead in jump):
+            raise Fault("jumps out of its stream")
+        # Vela branches on a comparison's -1 and on a boolean's 1, and on nothing else.
+        if jump.is_conditional and self._flag not in (-1, 0, 1):
+            raise Fault("branches, but the last kernel's result was not one truth value")
+        return jump.if_true if self._flag else jump.otherwise
 
     def first_harmful(self, step: NpuStep, operand: int, wrong: NDArray[np.bool_]) -> int | None:
         """The position of the first wrong byte of an input that a tap falls on."""
@@ -217,6 +236,8 @@ class Machine(ABC):
             self.filter_of(step, weights, scales) if scales else None,
             {stage: arenas.data[table.where] for stage, table in tables.items()},
         )
+        is_flag = result is not None and result.size == 1 and step.ofm_dtype == "int8"
+        self._flag = int(result.item()) if result is not None and is_flag else None
         if result is not None:
             values, arenas.tags[writes[0].where] = self.deliver(step, result)
             arenas.data[writes[0].where] = np.ascontiguousarray(values).view(np.uint8)

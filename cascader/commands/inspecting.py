@@ -20,14 +20,16 @@ from cascader.judgement import total_sram_bytes
 from cascader.operators.geometry import Shape, Window
 from cascader.operators.npu import Kind
 from cascader.operators.rows import PAUSE
+from cascader.program.paths import has_loops, time_longest_path
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, NpuStep
-from cascader.program.timeline import Timeline, time_program
+from cascader.program.timeline import Timeline
 
 _UNPLACED = (
     "The file's OfflineMemoryAllocation metadata is missing or stale, so TFLite Micro will refuse"
     " it. Remove that metadata from the original model, and compile it again."
 )
+_LOOPS = "The commands have a loop, whose rounds depend on the data. The cycles count one round."
 _COMPILE_AGAIN = "The driver refuses commands for another NPU: compile the original model again."
 
 
@@ -145,7 +147,7 @@ def inspect_compiled(
             f"The model is compiled for {model.npu}, not for {device.name}. {_COMPILE_AGAIN}"
         )
     program = model.program
-    timeline = time_program(program, device)
+    timeline = time_longest_path(program, device)
     by_bound: Counter[Bound] = Counter()
     for bound, cycles in zip(timeline.bound, timeline.charged.tolist(), strict=True):
         by_bound[bound] += cycles
@@ -182,7 +184,7 @@ def inspect_compiled(
         operations=_operations(model, timeline),
         peak=fullest_moment(model) if peak else None,
         obstacles=needs.obstacles,
-        warnings=(*device.notes, *needs.warnings),
+        warnings=(*device.notes, *needs.warnings, *[_LOOPS] * has_loops(program)),
     )
 
 

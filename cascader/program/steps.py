@@ -116,6 +116,20 @@ class Accumulators(StrEnum):
     IFM2 = auto()
 
 
+class Jump(NamedTuple):
+    """Once all in flight has finished, how many steps further the stream goes on.
+
+    It is the first if the last kernel's one result is not 0. A plan has none: see `branching`.
+    """
+
+    if_true: int
+    otherwise: int
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.if_true != self.otherwise
+
+
 class NpuStep(Record, frozen=True, tag="npu", tag_field="kind"):
     operation: Operation
     ifm: FeatureMap
@@ -143,6 +157,7 @@ class NpuStep(Record, frozen=True, tag="npu", tag_field="kind"):
     phase: tuple[int, int] = (0, 0)  # of a resize's first row and column
     accumulators: Accumulators = Accumulators.ZERO
     stores: bool = True  # if not, the sums stay in the accumulators, and `ofm` gives their shape
+    jump: Jump | None = None
 
     @property
     def dataflow(self) -> Dataflow:
@@ -201,6 +216,7 @@ class DmaStep(Record, frozen=True, tag="dma", tag_field="kind"):
     command_bytes: int = 0
     repeats: tuple[Repeat, ...] = ()
     indexing: Indexing | None = None
+    jump: Jump | None = None
 
     @property
     def reads(self) -> tuple[Span, ...]:

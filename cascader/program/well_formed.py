@@ -72,6 +72,8 @@ def _flaws(plan: Plan) -> Iterator[str]:
 def _step_flaw(step: Step, parts: int, buffers: int, flawed: set[Operation]) -> str | None:
     if not _within([step.part], 0, parts - 1):
         return "names a Part that is not listed"
+    if not isinstance(step, CpuStep) and step.jump:
+        return "jumps, as only a compiled step may"
     if isinstance(step, CpuStep):
         spans, counts = (*step.reads, *step.writes), [step.cycles, step.macs, step.source]
         if not all(_is_sane_piece(piece.place, buffers) for piece in step.pieces):

@@ -9,7 +9,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.tensor import Tensor
 from cascader.options import SearchOptions
 from cascader.schedule.problem import Arrangement, Problem, Stage
-from cascader.search.order import other_orders
+from cascader.search.order import conditions_first, other_orders
 from cascader.search.side_effects import loose_ends_outside
 
 _SPILL_LEVELS = 3
@@ -20,7 +20,7 @@ def problems_of(graph: CascaderGraph, device: Device, options: SearchOptions) ->
     """The ways to pose the graph that are each worth a search of their own."""
     order = tuple(part for part in graph.part_order if not part.in_line)
     orders = [order, *(other_orders(order) if "reorder" not in options.without else ())]
-    order, *orders = dict.fromkeys(map(loose_ends_outside, orders))
+    order, *orders = dict.fromkeys(loose_ends_outside(conditions_first(each)) for each in orders)
     given = Problem(graph, device, options, Arrangement(order))
     problems = [given, *(given.but(order=each) for each in orders)]
     best, *others = sorted(problems, key=_pressure)[: options.effort]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, Part
 from cascader.graph.tensor import Tensor
 from cascader.schedule.problem import uses_of
@@ -27,6 +28,30 @@ def other_orders(parts: Order) -> list[Order]:
     walks = [*(_depth_first(before, after, key) for key in preferences), _on_demand(before, after)]
     orders = (tuple(parts[index] for index in walk) for walk in walks)
     return [order for order in dict.fromkeys(orders) if order != parts]
+
+
+def conditions_first(parts: Order) -> Order:
+    """The same order, but each choice of two rows has its index before the work on those starts.
+
+    Only then can the commands branch past the row that is not chosen.
+    """
+    for choice in [part for part in parts if isinstance(part, LookupPart) and part.rows == 2]:
+        import networkx as nx  # which is slow to import, and most models have no choice
+
+        before = _dependencies(parts)
+        needs = nx.from_dict_of_lists(dict(enumerate(before)), nx.DiGraph)
+        own = parts.index(choice)
+        writers = (n for n in before[own] if choice.inputs[1].root in _written(parts[n]))
+        first = {each for n in writers for each in (n, *nx.descendants(needs, n))}
+        start = min(nx.descendants(needs, own) - first, default=own)
+        parts = tuple(
+            parts[n] for n in sorted(range(len(parts)), key=lambda n: n >= start and n not in first)
+        )
+    return parts
+
+
+def _written(part: Part) -> set[Tensor]:
+    return {use.region.tensor for use in uses_of(part) if use.writes}
 
 
 def _dependencies(parts: Sequence[Part]) -> list[list[int]]:

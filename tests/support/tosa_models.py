@@ -79,6 +79,7 @@ class TosaBuilder:
     def __init__(self, type="int8", seed=0):
         self.type, self.random = type, np.random.default_rng(seed)
         self.tensors, self.constants, self.operators, self.inputs = [], set(), [], []
+        self.arms = []  # the blocks of conditions
         self.stated_shapes = {}  # by name, where a damaged file is to say another
 
     def _noise(self, shape, type):
@@ -374,25 +375,47 @@ class TosaBuilder:
         np.put_along_axis(values, indices.values[..., None], updates.values, 1)
         return self.op("SCATTER", [x, indices, updates], values)
 
+    def condition(self, test, if_true, if_false, *operands):
+        """Each arm takes this builder and the operands, and gives a list of results."""
+        names, results = [], []
+        for arm in (if_true, if_false):
+            outer = self.operators, self.tensors
+            self.operators, self.tensors = [], self.tensors[:]
+            inputs = [self._tensor("operand", x.type, x.values, x.zero_point) for x in operands]
+            results.append(arm(self, *inputs))
+            names.append(f"arm_{len(self.arms)}")
+            own = self.tensors[len(outer[1]) :]
+            self.arms.append(self._block(names[-1], own, inputs, results[-1]))
+            self.constants -= {each.name for each in own}
+            self.operators, self.tensors = outer
+        chosen = results[0] if test.values.item() else results[1]
+        outputs = [self._tensor("chosen", x.type, x.values, x.zero_point) for x in chosen]
+        ends = ([each.name for each in side] for side in ((test, *operands), outputs))
+        self.operators.append(("COND_IF", names, *ends))
+        return outputs
+
     def build(self, *outputs, version=(1, 0)):
         file = flatbuffers.Builder()
         file.ForceDefaults(True)
-        tensors = [each for each in self.tensors if each.type != "shape"]
-        shapes = [each for each in self.tensors if each.type == "shape"]
-        block = Table(
-            "main",
+        blocks = [self._block("main", self.tensors, self.inputs, outputs), *self.arms]
+        regions = [Table(block.fields[0], [block]) for block in blocks]
+        file.Finish(write(file, Table(Table(*version, 0, False), regions)), b"TOSA")
+        return bytes(file.Output())
+
+    def _block(self, name, values, inputs, outputs):
+        tensors = [each for each in values if each.type != "shape"]
+        shapes = [each for each in values if each.type == "shape"]
+        return Table(
+            name,
             [
                 Table(OPERATORS.index(code), np.uint8(OPERATORS.index(code)), Table(*fields), *ends)
                 for code, fields, *ends in self.operators
             ],
             [Table(t.name, self._stated(t), TYPES.index(t.type), self._data(t)) for t in tensors],
-            [each.name for each in self.inputs],
+            [each.name for each in inputs],
             [each.name for each in outputs],
             [Table(each.name, each.values.size, self._data(each)) for each in shapes],
         )
-        graph = Table(Table(*version, 0, False), [Table("main", [block])])
-        file.Finish(write(file, graph), b"TOSA")
-        return bytes(file.Output())
 
     def _stated(self, tensor):
         return self.stated_shapes.get(tensor.name, tensor.shape)

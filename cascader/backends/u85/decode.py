@@ -76,8 +76,6 @@ class _U85Registers(Registers):
     def act(self, name: str, fields: dict[str, Any]) -> NpuStep | DmaStep | None:
         if name in _KERNELS:
             return self._kernel(fields.get("kind", Kind.RESIZE), fields.get("sampling"))
-        if name == "OP_BRANCH":
-            raise InputError("the stream branches, so its time depends on the data")
         if self._head is not None:
             raise InputError(f"{name} comes in the middle of a chain")
         return self._dma() if name == "OP_DMA_START" else None

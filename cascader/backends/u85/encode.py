@@ -193,7 +193,7 @@ def _arithmetic(
     operation: Operation, slot: int, places: tuple[Layout | Whereabouts, ...], mode: _Mode
 ) -> Settings:
     if mode.micro_block is None:
-        raise OverflowError("an earlier release planned it without the U85's weights. Plan again")
+        raise OverflowError("it states no micro-block")
     kind, loads_sums = operation.kind, operation.kind is Kind.RESCALE
     fields = _inputs(operation, *places[:2]) | _output(operation, slot, places[2], mode.stores)
     fields["IFM_UPSCALE"] = {"value": operation.upscale}

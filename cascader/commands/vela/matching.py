@@ -31,9 +31,9 @@ from cascader.frontends.tflite.model import decode_model
 from cascader.graph.part import CpuPart
 from cascader.operators.tflite_names import OPERATORS, op_of
 from cascader.options import SearchOptions
+from cascader.program.paths import time_longest_path
 from cascader.program.plan_file import PartEntry, Plan
 from cascader.program.steps import CpuStep, DmaStep, NpuStep, Span, Step
-from cascader.program.timeline import time_program
 
 _EFFORTS = (1, 3)
 _WRITABLE = (Memory.SRAM, Memory.DRAM)
@@ -157,7 +157,9 @@ def _measured(data: bytes, name: str, device: Device) -> Measured:
         else step
         for step in compiled.program.steps
     )
-    return Measured(compiled, time_program(compiled.program._replace(steps=steps), device).cycles)
+    return Measured(
+        compiled, time_longest_path(compiled.program._replace(steps=steps), device).cycles
+    )
 
 
 def _check_kernels(on_cpu: Sequence[CpuPart | PartEntry], velas: Measured) -> None:

@@ -11,7 +11,7 @@ def input_bounds(network: Network) -> dict[Tensor, Bounds]:
     last: dict[Tensor, int] = {}  # the greatest value that each tensor may hold
     for layer in reversed(network.layers):
         demands = [last[tensor] for tensor in layer.outputs if tensor in last]
-        if isinstance(layer.operator, Lookup):
+        if isinstance(layer.operator, Lookup) and layer.op != "cond_if":
             table, indices = filter(None, layer.inputs)
             passed = {indices: table.shape[1] - 1}
         elif demands:

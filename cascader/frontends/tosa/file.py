@@ -21,15 +21,13 @@ from cascader.graph.tensor import Tensor
 from cascader.legalize.building.evaluation import can_evaluate, evaluate
 from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
 from cascader.operators.geometry import InconsistentError
-from cascader.operators.layers import Opaque, Reshape
+from cascader.operators.layers import Concatenate, Lookup, Opaque, Reshape
 
 _READERS = elementwise.READERS | structural.READERS | windows.READERS
 _FOLDING_ALLOWANCE_BYTES = 2**28
 _SHARED_CONSTANT_BYTES = 4096  # equal constants up to this size are one tensor
-_CONTROL_FLOW = "a command stream has no conditions or loops"
 _REASONS = {
-    "COND_IF": _CONTROL_FLOW,
-    "WHILE_LOOP": _CONTROL_FLOW,
+    "WHILE_LOOP": "a plan has no loops: unroll it",
     "CONV3D": "only convolutions over one or two axes are supported",
     "CUSTOM": "it is a custom operator",
     "SCATTER": "writing by index is not supported",
@@ -48,6 +46,15 @@ def network_of(model: TosaModel, name: str) -> Network:
     return replace(
         network, layers=tuple(simplify_operands([*with_wrapping_products(network.layers)]))
     )
+
+
+def _choice(result: Tensor, number: Tensor, *arms: Tensor) -> list[Layer]:
+    """Each arm fills a row of a table. `backends.branching` skips the one that is not looked up."""
+    table = Tensor((2, *result.shape), result.dtype, name=f"{result.name}/arms")
+    return [
+        Layer(table.name, "cond_if", Concatenate(0), arms, (table,)),
+        Layer(result.name, "cond_if", Lookup(), (table, number), (result,)),
+    ]
 
 
 class _TosaReader:
@@ -81,6 +88,9 @@ class _TosaReader:
             assert result.values is not None
             if result.size <= _SHARED_CONSTANT_BYTES:
                 self._share(index, result.values.tobytes())
+            return
+        if record.code == "COND_IF":
+            self._layers += _choice(result, *(self._tensors[each] for each in record.inputs))
             return
         layer = self._layer(record, result)
         # ExecuTorch repeats itself: a layer norm works out its mean twice.

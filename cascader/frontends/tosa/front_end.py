@@ -42,7 +42,8 @@ class TosaFrontEnd(FrontEnd):
         # No plan holds the wide sums that a rescale ends at once.
         layers = needed_layers(folded(network.layers, network.outputs), network.outputs)
         written = (tensor.source for layer in layers for tensor in layer.outputs)
-        wanted = sorted({source for source in written if source is not None})
+        shown = self._records.main_tensors  # the reference keeps those of an arm to itself
+        wanted = sorted({source for source in written if source is not None and source < shown})
         run = partial(reference.run_reference, self._records, wanted)
         return Reference(reference.NAME, inputs, outputs, run)
 

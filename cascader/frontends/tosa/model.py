@@ -20,6 +20,9 @@ from cascader.frontends.tosa import schema
 MAX_ELEMENTS = 2**29  # of one tensor
 
 OUTPUTS_SLOT = 4  # of a block
+_DEEPEST_NESTING = 16
+
+_Indices = tuple[int, ...]  # of tensors
 
 
 class TosaTensor(NamedTuple):
@@ -57,6 +60,7 @@ class TosaModel(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     data: bytes  # the whole file
+    main_tensors: int  # how many are the main block's. Those of conditions follow.
 
 
 class _UnsuitableError(Exception):
@@ -98,27 +102,80 @@ def _require_version(version: Table | None) -> None:
 
 
 def _decode(data: bytes) -> TosaModel:
-    block = main_block(data)
-    if max(map(block.length, (1, 2, 5))) > MAX_TENSORS:
-        raise _UnsuitableError(f"is too large: it has over {MAX_TENSORS:,} tensors or operators")
-    tensors = [*map(_tensor, block.tables(2)), *map(_shape, block.tables(5))]
-    indices = {tensor.name: index for index, tensor in enumerate(tensors)}
-
-    def named(table: Table, slot: int) -> tuple[int, ...]:
-        try:
-            return tuple(indices[name] for name in table.texts(slot))
-        except KeyError as error:
-            raise MalformedError(f"there is no tensor {error}") from None
-
-    operators = [
-        TosaOperator(*_code_and_attributes(table), named(table, 3), named(table, 4))
-        for table in block.tables(1)
-    ]
-    inputs, outputs = named(block, 3), named(block, OUTPUTS_SLOT)
+    main = main_block(data)
+    regions = Flatbuffer(data).root().tables(1)
+    flat = _Flattener({each.text(0): each for region in regions for each in region.tables(1)})
+    inputs, outputs = flat.add(main, None, 0)
     if not outputs:
         raise MalformedError("it has no output")
-    ordered = _producers_first(operators, inputs, outputs, tensors)
-    return TosaModel(tensors, ordered, inputs, outputs, data)
+    ordered = _producers_first(flat.operators, inputs, outputs, flat.tensors)
+    return TosaModel(flat.tensors, ordered, inputs, outputs, data, main.length(2) + main.length(5))
+
+
+class _Flattener:
+    """Lays both arms of each condition out in the main block.
+
+    A COND_IF that is left takes its condition as a number, a result of the arm for 0 and the same
+    of the arm for 1. So there is one for each result.
+    """
+
+    def __init__(self, blocks: Mapping[str, Table]) -> None:
+        self._blocks = blocks
+        self.tensors: list[TosaTensor] = []
+        self.operators: list[TosaOperator] = []
+
+    def add(self, block: Table, given: _Indices | None, depth: int) -> tuple[_Indices, _Indices]:
+        """The block's inputs and outputs. An arm is `given` the first."""
+        sizes = len(self.tensors), len(self.operators)
+        if max(sizes) + max(map(block.length, (1, 2, 5))) > MAX_TENSORS:
+            raise _UnsuitableError(
+                f"is too large: it has over {MAX_TENSORS:,} tensors or operators"
+            )
+        own = [*map(_tensor, block.tables(2)), *map(_shape, block.tables(5))]
+        indices = {tensor.name: index for index, tensor in enumerate(own, len(self.tensors))}
+        self.tensors += own
+
+        def named(table: Table, slot: int) -> _Indices:
+            try:
+                return tuple(indices[name] for name in table.texts(slot))
+            except KeyError as error:
+                raise MalformedError(f"there is no tensor {error}") from None
+
+        if given is not None:
+            self._require_alike(named(block, 3), given, f"the inputs of {block.text(0)!r}")
+            indices |= zip(block.texts(3), given, strict=True)
+        for table in block.tables(1):
+            operator = TosaOperator(*_code_and_attributes(table), named(table, 3), named(table, 4))
+            if operator.code == "COND_IF":
+                self._add_condition(operator, depth + 1)
+            else:
+                self.operators.append(operator)
+        return named(block, 3), named(block, OUTPUTS_SLOT)
+
+    def _add_condition(self, operator: TosaOperator, depth: int) -> None:
+        if depth > _DEEPEST_NESTING:
+            raise _UnsuitableError(f"has conditions nested over {_DEEPEST_NESTING} deep")
+        tested = self.tensors[operator.inputs[0]] if operator.inputs else None
+        if tested is None or (tested.type, math.prod(tested.shape)) != ("bool", 1):
+            raise MalformedError("a COND_IF has no single boolean to test")
+        number = len(self.tensors)
+        self.tensors.append(tested._replace(name=f"{tested.name}/number", type="int32"))
+        self.operators.append(TosaOperator("CAST", {}, operator.inputs[:1], (number,)))
+        arms = []
+        for name in map(operator.attributes.__getitem__, ("else_graph", "then_graph")):
+            if name not in self._blocks:
+                raise MalformedError(f"there is no block {name!r}")
+            arms.append(self.add(self._blocks[name], operator.inputs[1:], depth)[1])
+            self._require_alike(arms[-1], operator.outputs, f"the results of {name!r}")
+        for result, *choices in zip(operator.outputs, *arms, strict=True):
+            self.operators.append(TosaOperator("COND_IF", {}, (number, *choices), (result,)))
+
+    def _require_alike(self, own: _Indices, outer: _Indices, what: str) -> None:
+        forms = (
+            [(self.tensors[i].shape, self.tensors[i].type) for i in side] for side in (own, outer)
+        )
+        if next(forms) != next(forms):
+            raise MalformedError(f"{what} are not those of its COND_IF")
 
 
 def _tensor(table: Table) -> TosaTensor:

@@ -57,6 +57,7 @@ ATTRIBUTES: dict[str, dict[str, _Field]] = {
     "CLAMP": {"min_val": Table.data, "max_val": Table.data},
     "ARITHMETIC_RIGHT_SHIFT": {"round": _number("?")},
     "TRANSPOSE": {"perms": _list},
+    "COND_IF": {"then_graph": Table.text, "else_graph": Table.text},
     "RESIZE": {"mode": _number("I")},
     "RESCALE": {
         "scale32": _number("?"),

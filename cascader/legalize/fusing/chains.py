@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import pairwise
 from math import prod
 
-from cascader.device.description import Device, Npu
+from cascader.device.description import Device
 from cascader.graph.part import EthosuPart, Part
 from cascader.graph.task import ChainedOperation, NpuTask
 from cascader.graph.tensor import Tensor
@@ -41,7 +41,7 @@ def form_chains(
         if uses[between] > 2 or (head.layer != part.layer and head.layer in inexact):
             continue
         task = _chained(head.task, part.task, device.npu.traits.most_links)
-        if task and not admission.objection(task) and _pays(device.npu, task):
+        if task and not admission.objection(task) and _pays(device, task):
             _take_over(part, head, task)
             gone |= {head, between}
     return [p for p in parts if p not in gone and not any(t.root in gone for t in p.output_tensors)]
@@ -91,13 +91,15 @@ def _swapped(operation: Operation) -> Operation:
     )
 
 
-def _pays(npu: Npu, chain: NpuTask) -> bool:
+def _pays(device: Device, chain: NpuTask) -> bool:
     """What it costs is the fetch of commands and weights, which the search alone could time."""
     constants = sum(read.tensor.is_constant for read in chain.reads) + bool(chain.filter)
     if constants > 1:  # only one can be copied to SRAM, and the others would stream from flash
         return False
+    if chain.write.shape.elements == 1 and device.constants_in_sram:
+        return True  # alone, each would wait for the last to drain, and commands cost less
     height, width, depth = chain.write.shape
-    results = height * width * round_up(depth, output_lanes(npu))
+    results = height * width * round_up(depth, output_lanes(device.npu))
     return max(results, prod(chain.filter.shape) if chain.filter else 0) >= _LEAST_WORK
 
 

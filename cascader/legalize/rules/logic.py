@@ -174,9 +174,8 @@ def divide(builder: Builder) -> None:
 
 def _lookup_limits(layer: Layer, device: Device) -> str | None:
     if not device.npu.traits.has_extended_operators:
-        return (
-            f"its indices are computed at run time, which only the U85 takes; this is {device.name}"
-        )
+        what = "its condition is" if layer.op == "cond_if" else "its indices are"
+        return f"{what} computed at run time, which only the U85 takes; this is {device.name}"
     return None
 
 
