@@ -192,6 +192,10 @@ def quantised(network, compile_spec, wide=False):
     quantizer = EthosUQuantizer(compile_spec)
     quantizer.set_global(config())
     graph = torch.export.export(model, samples[0]).module(check_guards=False)
+    if network is Branching:  # only this private method quantises the branches, each on a sample
+        both = [tuple(x + offset for x in samples[0]) for offset in (-0.2, 0.2)]
+        with torch.no_grad():
+            return torch.export.export(quantizer._quantize_with_submodules(graph, both), samples[0])
     graph = prepare_pt2e(graph, quantizer)
     with torch.no_grad():
         for inputs in samples:
