@@ -84,3 +84,8 @@ def test_a_licence_and_a_formatter_change_nothing(path, encoding):
     assert "bit-exact" in run("verify", path, "net.c").output
     found = cascader.inspect("net.c")
     assert (found.summary, found.compiler) == (plain.summary, plain.compiler)
+
+
+def test_c_from_an_earlier_release_is_read():
+    released = Path(__file__).parents[1] / "data" / "released" / "25a5835"
+    assert cascader.verify(released / "recurrent.tflite", released / "recurrent.c").bit_exact

@@ -98,7 +98,7 @@ def test_a_resource_variable_is_read_then_written():
     assert [part.op for part in variable.consumers] == ["read_variable"]
     assert [part.op for part in variable.producers] == ["assign_variable"]
     assert ops_on(graph, "cpu") == ["call_once", "var_handle", "read_variable", "assign_variable"]
-    assert "first of 2 subgraphs" in graph.notes[0] and "initialiser" in graph.notes[0]
+    assert not graph.notes  # the initialiser runs once, so no inference lacks its cycles
 
 
 @pytest.mark.parametrize(

@@ -174,7 +174,7 @@ class _NetworkReader:
 
     def _notes(self) -> list[str]:
         notes = list(dict.fromkeys(self._remarks))
-        if others := self._model.subgraphs[1:]:
+        if (others := self._model.subgraphs[1:]) and not self._variables.has_plain_initialiser:
             names = ", ".join(sub.name or f"number {i}" for i, sub in enumerate(others[:8], 1))
             notes.append(
                 f"Only the first of {len(others) + 1} subgraphs is planned. The cycles of "

@@ -19,6 +19,11 @@ class ResourceVariables:
         self._keys: dict[Tensor | None, _Key] = {}
         self._tensors: dict[_Key, Tensor] = {}
 
+    @property
+    def has_plain_initialiser(self) -> bool:
+        """Whether the only other subgraph runs once, to give the variables their first values."""
+        return bool(self._initial)
+
     def attach(
         self, node: Node, inputs: _Operands, outputs: tuple[Tensor, ...]
     ) -> tuple[_Operands, tuple[Tensor, ...]]:
