@@ -33,6 +33,7 @@ REWRITES: tuple[str, ...] = (
     "own-variables",  # resource variables lie in the plan, and the NPU copies them
     "evaluated-constants",  # a dense or elementwise layer that reads nothing else
     "folded-gathers",  # of channels, into the weights before or after
+    "dead-channels",  # that are constant, or that nothing reads
     "row-pools",  # a global pool takes each row first
 )
 
@@ -102,8 +103,9 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 Technique = Literal[
-    "forks", "overlap", "in-place", "tiles", "depth-slices", "layouts", "reorder", "prefetch"
-]
+    "forks", "overlap", "in-place", "tiles", "depth-slices", "layouts", "reorder", "prefetch",
+    "dead-channels",
+]  # fmt: skip
 BufferChoice = Literal["auto", "rolling", "recompute"]
 Goal = Literal["performance", "balanced", "size"]
 MOST_EFFORT = 3

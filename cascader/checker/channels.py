@@ -5,6 +5,7 @@ powers of its weights, its bias and its scale. It may also rewrite a whole filte
 can judge that. But a filter in which most channels are the model's and a few are not is damaged.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -46,6 +47,9 @@ class ModelChannels:
             owners = Counter(self._known.get(channels[index]) for index in live)
             layer = next(operator for operator, _ in owners.most_common() if operator)
             assert self._graph
+            if _has_fewer_inputs(filter, self._graph.tensors[layer.inputs[1]].shape, layer.code):
+                self.others += len(live)
+                return
             name = quoted(self._graph.tensors[layer.outputs[0]].name)
             raise Fault(
                 f"has the weights, bias and scale of layer {name} in {len(live) - len(odd)} "
@@ -54,6 +58,13 @@ class ModelChannels:
             )
         self.matched += len(live) - len(odd)
         self.others += len(odd)
+
+
+def _has_fewer_inputs(filter: Filter, stated: tuple[int, ...], code: str) -> bool:
+    """Dropping an input changes only the channels that had a weight for it."""
+    _, height, width, inputs = filter.shape
+    is_smaller = height * width * inputs < math.prod(stated[1:])
+    return code != "DEPTHWISE_CONV_2D" and (is_smaller or inputs % stated[-1] > 0)
 
 
 def _fingerprints(weights: Array, bias: Array, scales: Array) -> Iterator[_Channel]:

@@ -96,6 +96,8 @@ def _by_tensor(graph: CascaderGraph, values: Tensors) -> dict[Tensor, Array]:
         found = None if tensor.source is None else values.get(tensor.source)
         if found is None or tensor.is_constant or not tensor.producers:
             continue
+        if tensor.kept and found.size == math.prod(tensor.kept.shape):
+            found = tensor.kept.taken(found)
         # A custom operator may size its results only when it runs.
         if found.size == math.prod(tensor.shape):
             reference[tensor] = found.reshape(tensor.shape)

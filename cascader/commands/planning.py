@@ -77,6 +77,8 @@ class Planner:
             raise InputError(f"The effort is from 1 to {MOST_EFFORT}, not {search.effort}.")
         if read.allow_unproven or search.allow_unproven:  # either stands for both
             read, search = replace(read, allow_unproven=True), replace(search, allow_unproven=True)
+        if "dead-channels" in search.without:  # the one technique that is a rewrite
+            read = replace(read, rewrites=tuple(n for n in read.rewrites if n != "dead-channels"))
         self.device, self.search = as_device(device), search
         check_runtime(self.device, search)
         self._path = model if isinstance(model, str | os.PathLike) else None
@@ -274,7 +276,8 @@ class _Source:
     def __init__(self, front_end: FrontEnd, search: SearchOptions) -> None:
         self._front_end, self._search = front_end, search
         self.graph = with_streams(front_end.graph, search, front_end.device)
-        self.entry = _model_entry(front_end.model, self.graph, front_end.options)
+        entry = _model_entry(front_end.model, self.graph, front_end.options)
+        self.entry = replace(entry, dropped=front_end.graph.dropped)
 
     @cached_property
     def record(self) -> GraphRecord:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cascader.graph.part import Part
 from cascader.graph.tensor import Tensor
+from cascader.operators.dropped import DroppedChannels
 
 if TYPE_CHECKING:
     import networkx
@@ -26,10 +27,12 @@ class CascaderGraph:
         parts: Sequence[Part] | None = None,
         notes: Sequence[str] = (),
         leaner: int | None = None,
+        dropped: Sequence[DroppedChannels] = (),
     ) -> None:
         self.input_tensors = list(input_tensors)
         self.output_tensors = list(output_tensors)
         self.notes = tuple(notes)  # assumptions and warnings that the report must state
+        self.dropped = tuple(dropped)
         self.leaner = leaner  # the next `ReadOptions.leanness` that gives the model another graph
         self.part_order = list(parts) if parts is not None else self._walk()
         used = [t for part in self.part_order for t in (*part.inputs, *part.output_tensors)]

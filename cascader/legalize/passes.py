@@ -20,6 +20,7 @@ from cascader.legalize.fusing.stand_ins import replace_stand_ins
 from cascader.legalize.fusing.views import LegalLayer, share_memory
 from cascader.legalize.rewrites.axis_order import cancel_transposes
 from cascader.legalize.rewrites.banding import band_dense_layers
+from cascader.legalize.rewrites.dead_channels.narrowing import drop_dead_channels
 from cascader.legalize.rewrites.floats import assume_int8, float_notes
 from cascader.legalize.rewrites.folding import evaluate_constants, fold_constants
 from cascader.legalize.rewrites.gathers import fold_gathers
@@ -51,6 +52,7 @@ LAYER_PASSES: tuple[tuple[Callable[[Draft], None], str | None], ...] = (
     (take_adjoints, "cancelled-transposes"),
     (absorb_reshapes, None),
     (Draft.place, None),
+    (drop_dead_channels, "dead-channels"),
     (recompute_skips, "recomputed-skips"),
     (band_dense_layers, "banded-dense"),
 )
@@ -65,7 +67,9 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
     parts, network = _parts(draft), draft.network
     notes = (*float_notes(draft.layers), *network.notes)
     ends = network.inputs, network.outputs
-    graph = CascaderGraph(*ends, parts=parts, notes=notes, leaner=draft.leaner)
+    graph = CascaderGraph(
+        *ends, parts=parts, notes=notes, leaner=draft.leaner, dropped=draft.dropped
+    )
     if options.strict:
         _refuse_cpu_parts(graph, "--strict allows no CPU operator, but found:")
     if not network.has_cpu:

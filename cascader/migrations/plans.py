@@ -91,7 +91,7 @@ def _donor_orders(subject: FrontEnd, plan: Plan) -> list[list[FrontEnd]]:
     """
     stored = plan.model.options
     if plan.version == 1:  # whose missing key reads as all of today's
-        stored = replace(stored, rewrites=tuple(n for n in REWRITES if n not in ("tables", "u85")))
+        stored = replace(stored, rewrites=())
     options = replace(
         stored,
         constants=subject.options.constants,
@@ -105,8 +105,7 @@ def _donor_orders(subject: FrontEnd, plan: Plan) -> list[list[FrontEnd]]:
         type(subject)(subject.model, plan.device, replace(options, rewrites=names))
         for names in (taken, always)
     )
-    orders = [[first, second], [second, first]]
-    return orders if plan.version > 1 else orders[::-1]
+    return [[first, second], [second, first]]
 
 
 def _with_graph(subject: FrontEnd, plan: Plan, readings: list[FrontEnd]) -> Plan:

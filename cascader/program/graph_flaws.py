@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from cascader.operators.dropped import Selection
 from cascader.operators.npu import (
     BINARY,
     ELEMENT_BYTES,
@@ -69,6 +70,11 @@ def _reach(offset: int, shape: Iterable[int], strides: Iterable[int]) -> tuple[i
     return offset + sum(min(n, 0) for n in steps), offset + sum(max(n, 0) for n in steps) + 1
 
 
+def _is_selection(kept: Selection) -> bool:
+    is_sized = min(kept.shape, default=0) > 0 and math.prod(kept.shape) <= MAX_ELEMENTS
+    return is_sized and len(kept.masks) == len(kept.shape) <= _MAX_RANK
+
+
 def _tensor_flaws(plan: Plan, record: GraphRecord) -> Iterator[str]:
     for tensor, recipe in zip(plan.tensors, record.tensors, strict=True):
         is_sized = min(tensor.shape, default=0) >= 0 and len(tensor.shape) <= _MAX_RANK
@@ -76,6 +82,8 @@ def _tensor_flaws(plan: Plan, record: GraphRecord) -> Iterator[str]:
             yield f"tensor {tensor.id} has a shape out of range"
         if tensor.dtype not in _TYPE_BYTES or not _are_ids([recipe.values], record.arrays):
             yield f"tensor {tensor.id} has an unknown type, or names an array that is not listed"
+        if recipe.kept and not _is_selection(recipe.kept):
+            yield f"tensor {tensor.id} has not one mask for each axis of the model's"
         if (stored := recipe.quantization) and not (stored.scales and stored.zero_points):
             yield f"tensor {tensor.id} has no scale or no zero point"
     for tensor, recipe in zip(plan.tensors, record.tensors, strict=True):

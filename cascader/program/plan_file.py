@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from cascader.device.description import Device
+from cascader.operators.dropped import DroppedChannels
 from cascader.operators.geometry import Shape
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
@@ -28,6 +29,7 @@ class ModelEntry(Entry, frozen=True):
     outputs: tuple[int, ...]
     notes: tuple[str, ...]
     constants_sha256: str | None = None
+    dropped: tuple[DroppedChannels, ...] = ()  # by layer: what could not matter
 
 
 class Summary(Entry, frozen=True):

@@ -14,9 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cascader.errors import InputError
+from cascader.operators.dropped import Selection
 from cascader.program.graph_record import ArrayRecord, FileArray, OwnArray
 
 Array = NDArray[Any]
+_Origin = tuple[int, Selection | None]
 
 _FEW_ELEMENTS = 16  # take less room than a pointer
 _MOST_TURNED_AXES = 5
@@ -29,15 +31,21 @@ class ArrayWriter:
 
     def __init__(self, constants: Mapping[int, Array]) -> None:
         self._constants = constants
-        self._by_size: dict[int, list[int]] = defaultdict(list)
+        self._by_size: dict[int, dict[_Origin, Array]] = defaultdict(dict)
         for index, array in constants.items():
-            self._by_size[array.size].append(index)
-        self._marks: dict[int, tuple[int, int] | None] = {}
+            self._by_size[array.size][index, None] = array
+        self._marks: dict[_Origin, tuple[int, int] | None] = {}
         self._indices: dict[ArrayRecord, int] = {}
 
     @property
     def records(self) -> tuple[ArrayRecord, ...]:
         return tuple(self._indices)
+
+    def offer(self, index: int, kept: Selection) -> None:
+        """Let later arrays point to this part of one of the model's."""
+        if index in self._constants and self._constants[index].shape == kept.shape:
+            part = kept.taken(self._constants[index])
+            self._by_size[part.size][index, kept] = part
 
     def add(self, values: Array) -> int:
         flat = np.ravel(values)
@@ -46,18 +54,17 @@ class ArrayWriter:
 
     def _pointers(self, flat: Array) -> Iterator[FileArray]:
         mark = _mark(flat)
-        for index in self._by_size[flat.size]:
-            array = self._constants[index]
-            if index not in self._marks:
-                self._marks[index] = _mark(array)
-            if self._marks[index] != mark:
+        for origin, array in self._by_size[flat.size].items():
+            if origin not in self._marks:
+                self._marks[origin] = _mark(array)
+            if self._marks[origin] != mark:
                 continue
             minus = int(array.min()) - int(flat.min()) if mark else 0
             for axes, flipped in _orders(array.ndim):
                 turned = _turned(array, axes, flipped)
                 glance = _less(turned.flat[:_GLANCE], minus)
                 if _same(glance, flat[:_GLANCE]) and _same(_less(turned, minus).ravel(), flat):
-                    yield FileArray(index, _crc32(flat), axes, flipped, minus)
+                    yield FileArray(origin[0], _crc32(flat), origin[1], axes, flipped, minus)
 
 
 def _mark(array: Array) -> tuple[int, int] | None:
@@ -117,6 +124,7 @@ def values_of(record: ArrayRecord, constants: Mapping[int, Array], elements: int
         data = zlib.decompressobj().decompress(record.data, elements * dtype.itemsize + 1)
         return np.frombuffer(data, dtype).reshape(elements)
     array = constants[record.index]
+    array = record.kept.taken(array) if record.kept else array
     flat = _less(_turned(array, record.axes, record.flipped), record.minus).reshape(elements)
     if _crc32(flat) != record.crc32:
         raise InputError(

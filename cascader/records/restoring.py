@@ -88,7 +88,7 @@ class _Restorer:
             is_variable=recipe.is_variable,
             source=recipe.source,
         )
-        tensor.is_streamed = recipe.is_streamed
+        tensor.is_streamed, tensor.kept = recipe.is_streamed, recipe.kept
         if recipe.values is not None and (self._takes_seeded or not recipe.is_assumed):
             tensor.values = self._array(recipe.values, entry.shape, entry.dtype)
         if stored := recipe.quantization:

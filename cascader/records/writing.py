@@ -51,8 +51,11 @@ class _GraphWriter:
 
     def tensor(self, tensor: Tensor, valued: Tensor) -> TensorRecipe:
         view = tensor.view
+        if valued.is_constant and valued.kept and valued.source is not None:
+            self.arrays.offer(valued.source, valued.kept)
         return TensorRecipe(
             source=tensor.source,
+            kept=tensor.kept,
             values=None if valued.values is None else self.arrays.add(valued.values),
             is_assumed=tensor.values is None and valued.values is not None,
             quantization=_quantization(tensor),

@@ -43,7 +43,9 @@ class Listing:
 
     def __init__(self, graph: CascaderGraph, plan: Plan, original: Subgraph | None) -> None:
         self._device, self._original = plan.device, original
-        self._by_source = {t.source: t for t in graph.tensor_order if t.source is not None}
+        self._by_source = {
+            t.source: t for t in graph.tensor_order if t.source is not None and not t.kept
+        }
         self.outline: Outline = outline_of(
             graph, plan.program, plan.device, plan.search.keep_inputs
         )

@@ -4,6 +4,8 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
+from msgspec.structs import replace
+
 from cascader.frontends.front_end import (
     SEED,
     FrontEnd,
@@ -39,7 +41,10 @@ class TeFrontEnd(FrontEnd):
     def valued(self) -> CascaderGraph:
         if all(values is not None for values in self._read[1].values()):
             return self.graph
-        return create_cascader_graph(*self._filled, self.device, self.options)
+        # `graph` could prove nothing of its channels, and this must be the same graph.
+        rewrites = tuple(name for name in self.options.rewrites if name != "dead-channels")
+        options = replace(self.options, rewrites=rewrites)
+        return create_cascader_graph(*self._filled, self.device, options)
 
     @cached_property
     def constants(self) -> Tensors:

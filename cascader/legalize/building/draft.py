@@ -14,6 +14,7 @@ from cascader.legalize.building.admission import Admission
 from cascader.legalize.building.builder import Builder, Declined
 from cascader.legalize.building.merging import merge_producers, merge_transpose
 from cascader.legalize.building.variables import take_over_variables
+from cascader.operators.dropped import DroppedChannels
 from cascader.operators.layers import Reshape
 from cascader.operators.tflite_names import OPERATORS, op_of
 from cascader.options import Leanness, ReadOptions
@@ -34,6 +35,7 @@ class Draft:
         self.fixed: set[Layer] = set()
         self._ignored = _ignored_ops(options.ignore_ops, network.layers)
         self.offered: set[Leanness] = set()  # each gives the model another graph
+        self.dropped: tuple[DroppedChannels, ...] = ()  # for the report
         self._built: dict[tuple[Layer, bool], Builder] = {}
 
     @property
