@@ -66,6 +66,17 @@ def best_blocks(device: Device, job: Job, shapes: Sequence[Shape]) -> list[Block
     return [known[shape] for shape in shapes]
 
 
+@lru_cache(maxsize=1 << 14)
+def block_beside(device: Device, job: Job, shape: Shape, main: Block) -> Block:
+    """For a smaller step that reads the weights which were encoded for a step in `main`."""
+    [own] = best_blocks(device, job, [shape])
+    alike = (own.shape.depth, own.dataflow) == (main.shape.depth, main.dataflow)
+    if alike or job.weight_memory is None:
+        return own
+    cost = cost_block(device, job, shape, main.shape, main.dataflow)
+    return main._replace(cycles=ceil(cost.cycles), pace=Pace._make(map(float, cost.pace)))
+
+
 @lru_cache(maxsize=8192)
 def _known_blocks(device: Device, job: Job) -> dict[Shape, Block]:
     return {}

@@ -1,7 +1,9 @@
 """The boxes that a cascade's steps read and write, in the order in which they run."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -17,6 +19,8 @@ from cascader.schedule.interleaving import Interleaving
 from cascader.schedule.lanes import Ranges
 from cascader.schedule.problem import OUTPUT, Access, Storage
 from cascader.schedule.rings import Ring, may_wrap
+
+Steps = tuple[tuple[Shape, int], ...]  # how many there are of each shape, the largest first
 
 
 class Box(NamedTuple):
@@ -70,9 +74,22 @@ class _Pieces(NamedTuple):
     stripe: Ints
 
 
-def rows_of_steps(interleaving: Interleaving, index: int) -> Ranges:
-    """Those of a stage's steps in one pass."""
-    return _pieces(interleaving, index).rows
+def steps_of(interleaving: Interleaving, index: int) -> Steps:
+    rows, columns = _pieces(interleaving, index).rows, interleaving.lanes[index].columns
+    channels = interleaving.problem.stages[index].shape.depth
+    return steps_in(
+        tuple((rows.stop - rows.start).tolist()),
+        tuple((columns.stop - columns.start).tolist()),
+        channels,
+        interleaving.tiling.depth,
+    )
+
+
+@lru_cache(maxsize=8192)
+def steps_in(rows: tuple[int, ...], columns: tuple[int, ...], channels: int, depth: int) -> Steps:
+    depths = [stop - start for start, stop in channel_slices(channels, depth)]
+    down, across, deep = (sorted(Counter(n).items())[::-1] for n in (rows, columns, depths))
+    return tuple((Shape(h, w, d), i * j * k) for h, i in down for w, j in across for d, k in deep)
 
 
 def _stripes(interleaving: Interleaving, index: int) -> Ranges:

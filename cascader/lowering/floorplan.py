@@ -97,7 +97,7 @@ def lay_out(
             interleaving = _direction(directions, plots, rings)
             work = _work(runs, cascade, interleaving, False)
             slots.append(Slot(cascade, interleaving, work, room, in_rooms[slot]))
-            plots |= _ring_plots(interleaving, slot, rings, directions.downward.block.size)
+            plots |= _ring_plots(interleaving, slot, rings, directions.asked.block.size)
         else:
             slots.append(Slot(cascade, None, {}, room))
     crowded = placement.crowded_slot
@@ -120,7 +120,7 @@ def _unplaced(runs: Runs, schedule: Schedule) -> dict[Storage, Plot]:
     """Those of whole tensors."""
     slot_of = [slot for slot, cascade in enumerate(schedule) for _ in cascade.stages] or [0]
     all_directions = filter(None, map(runs.directions, schedule))
-    rings = {storage for directions in all_directions for storage in directions.downward.rings}
+    rings = {storage for directions in all_directions for storage in directions.asked.rings}
     plots = {}
     for storage in runs.problem.storages.values():
         if storage not in rings and storage.memory is not Memory.FLASH:
@@ -137,9 +137,9 @@ def _add_requests(
     if directions is None:
         requests += [Claim(0, slot, slot)] * 2
         return
-    both = filter(None, (directions.downward, directions.upward))
+    both = filter(None, (directions.asked, directions.reverse))
     room = max(room_bytes(cascade, _work(runs, cascade, each, True)) for each in both)
-    requests += [Claim(size, slot, slot) for size in (directions.downward.block.size, room)]
+    requests += [Claim(size, slot, slot) for size in (directions.asked.block.size, room)]
     for number, (source, tenant, *_) in enumerate(directions.overlaps):
         index = position[tenant] if tenant else len(requests) - 2
         requests[index] = requests[index]._replace(
@@ -174,10 +174,12 @@ def _place_plainly(
 def _direction(directions: Directions, plots: dict[Storage, Plot], rings: int) -> Interleaving:
     for source, tenant, size, lead_bytes, _ in directions.overlaps:
         distance = (plots[tenant].offset if tenant else rings) - plots[source].offset
+        if directions.asked.upward:
+            distance = source.size - size - distance
         if not may_run_down(distance, size, source.size, lead_bytes):
-            assert directions.upward is not None
-            return directions.upward
-    return directions.downward
+            assert directions.reverse is not None
+            return directions.reverse
+    return directions.asked
 
 
 def _ring_plots(

@@ -169,7 +169,8 @@ class _Lowering:
         if weights.load:
             weights.load.last_use = len(self.steps)
             box = box if work.slices else self._reading_copy(box, weights.load)
-        dataflow, slot = work.block.dataflow, self._table_slot(stage)
+        block = work.smaller.get(box.ofm.shape, work.block)
+        dataflow, slot = block.dataflow, self._table_slot(stage)
         chain = tuple(
             Link(each, box.inputs[read] if read else None, slot if each.table_bytes else 0)
             for each, read in stage.task.chain
@@ -179,7 +180,7 @@ class _Lowering:
             stage.task.operation,
             box.inputs[0],
             box.ofm,
-            work.block.shape,
+            block.shape,
             box.inputs[1] if own_inputs > 1 else None,
             box.padding,
             dataflow.traversal,

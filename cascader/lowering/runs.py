@@ -1,13 +1,20 @@
 """What is known of a cascade before any address is: its stripes, blocks and slices of weights."""
 
+from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from cascader.device.cycles import TYPICAL_COMMAND_BYTES, Block, best_blocks, command_cost
+from cascader.device.cycles import (
+    TYPICAL_COMMAND_BYTES,
+    Block,
+    best_blocks,
+    block_beside,
+    command_cost,
+)
 from cascader.device.job import Dataflow
 from cascader.device.pace import Pace, bus_share, head_start
 from cascader.device.weights import SliceLayout, slice_layout
-from cascader.lowering.boxes import boxes_of, channel_slices, largest_step
+from cascader.lowering.boxes import boxes_of, channel_slices, largest_step, steps_of
 from cascader.lowering.claims import Sharing
 from cascader.operators.geometry import Shape
 from cascader.program.steps import Encoding
@@ -30,21 +37,23 @@ class StageWork(NamedTuple):
     slices: dict[int, WeightSlice]  # of its weights, by first channel
     buffer_bytes: int  # for the largest of those, or for its constant operand
     load_cycles: float = 0  # of loading that fit beside one step
+    smaller: Mapping[Shape, Block] = {}  # for the steps at the edges
 
 
 class Directions(NamedTuple):
     """A cascade's interleaving, and the reverse one if that can also overlap in no larger rings."""
 
-    downward: Interleaving
+    asked: Interleaving
     overlaps: list[Overlap]
-    upward: Interleaving | None = None
-    upward_leads: tuple[int, ...] = ()
+    reverse: Interleaving | None = None
+    reverse_leads: tuple[int, ...] = ()
 
     def sharing(self, overlap: int, source: int) -> Sharing:
         if self.overlaps[overlap].in_place:
             return Sharing(source, in_place=True)
-        above = self.upward_leads[overlap] if self.upward else None
-        return Sharing(source, self.overlaps[overlap].lead_bytes, above)
+        own = self.overlaps[overlap].lead_bytes
+        other = self.reverse_leads[overlap] if self.reverse else None
+        return Sharing(source, other, own) if self.asked.upward else Sharing(source, own, other)
 
 
 class Runs:
@@ -63,25 +72,26 @@ class Runs:
         return self._directions(cascade.first, cascade.last, cascade.tiling)
 
     def _grown(self, first: int, last: int, tiling: Tiling) -> Interleaving | None:
-        """Downwards, if the stages can run that way."""
-        shorter: Interleaving | None = Interleaving(self.problem, last, tiling)
-        if first < last:
-            shorter = self.interleaving(first + 1, last, tiling)
+        """If the stages can run that way."""
+        if first == last:
+            return Interleaving(self.problem, last, tiling).extended()
+        shorter = self.interleaving(first + 1, last, tiling)
         return shorter and shorter.extended()
 
     def _both_ways(self, first: int, last: int, tiling: Tiling) -> Directions | None:
-        cascade = Cascade(first, last, tiling)
-        downward = self.interleaving(first, last, tiling)
-        if downward is None:
+        asked = self.interleaving(first, last, tiling)
+        if asked is None:
             return None
-        overlaps = overlaps_of(downward)
+        overlaps = overlaps_of(asked)
         if overlaps and not overlaps[0].in_place:
-            upward = Interleaving.of(self.problem, cascade, upward=True)
-            if upward and _rings_fit(upward, downward):
-                leads = {each[:2]: each.lead_bytes for each in overlaps_of(upward)}
-                reverse = tuple(leads.get(each[:2], each.size) for each in overlaps)
-                return Directions(downward, overlaps, upward, reverse)
-        return Directions(downward, overlaps)
+            reverse = self.interleaving(first, last, tiling._replace(upward=not tiling.upward))
+            # Upwards is asked for only where it gains, which turning back must not undo.
+            undoes = tiling.upward and reverse and reverse.stripes > asked.stripes
+            if reverse and not undoes and _rings_fit(reverse, asked):
+                leads = {each[:2]: each.lead_bytes for each in overlaps_of(reverse)}
+                its = tuple(leads.get(each[:2], each.size) for each in overlaps)
+                return Directions(asked, overlaps, reverse, its)
+        return Directions(asked, overlaps)
 
     def _work(self, interleaving: Interleaving, index: int, buffered: bool) -> StageWork:
         device, stage = self.problem.device, self.problem.stages[index]
@@ -89,7 +99,12 @@ class Runs:
         if stage.task is None:
             cycles = interleaving.own_cycles(index)
             return StageWork(stripe, Block(stripe, Dataflow(), cycles, Pace(0, cycles)), {}, 0)
-        [block] = best_blocks(device, stage.job(device, interleaving.layouts, buffered), [stripe])
+        job = stage.job(device, interleaving.layouts, buffered)
+        shapes = [shape for shape, _ in steps_of(interleaving, index)]
+        block, *_ = best_blocks(device, job, [stripe, *shapes])
+        smaller = {
+            each: block_beside(device, job, each, block) for each in shapes if each != stripe
+        }
         slices = {}
         if stage.task.filter is not None:
             part = self.problem.graph.get_part_id(stage.part)
@@ -109,7 +124,9 @@ class Runs:
             block.pace.external_cycles + command_cost(device, TYPICAL_COMMAND_BYTES)[0].bus_cycles
         )
         paced = block.cycles - head_start(block.pace, block.pace, 1)
-        return StageWork(stripe, block, slices, max(sizes, default=0), bus_share(paced, busy))
+        return StageWork(
+            stripe, block, slices, max(sizes, default=0), bus_share(paced, busy), smaller
+        )
 
 
 def _rings_fit(inner: Interleaving, outer: Interleaving) -> bool:

@@ -15,7 +15,7 @@ from cascader.integers import Ints
 from cascader.lowering.claims import Claim, live_bytes
 
 _Floats = NDArray[np.float64]
-_ORDERS = 32
+_ORDERS = 48
 _GENERATIONS = 4
 MOST_CLAIMS = 1024  # the work grows with their square
 _WORK = 1 << 21  # pairs of buffers, in all the orders of a generation
@@ -28,32 +28,45 @@ def stacked(claims: Sequence[Claim], target_bytes: int) -> list[int]:
     pile, chance = _Pile(claims), np.random.default_rng(0)
     count = len(pile.sizes)
     orders = int(np.clip(_WORK // count**2, 4, _ORDERS))
-    # Those that are long alive at crowded times go first, and more or less so the large ones.
-    crowding = np.cumsum([0, *(np.array(live_bytes(claims)) / max(target_bytes, 1)) ** 4])
-    merit = np.log(crowding[pile.last + 1] - crowding[pile.first] + 1e-9)
-    merit = merit + chance.uniform(0, 1.5, (orders, 1)) * np.log(pile.sizes)
-    merit += chance.normal(size=merit.shape) * chance.uniform(0, 0.5, (orders, 1))
-    merit /= merit.std(axis=1, keepdims=True) + 1e-9
-    keys = merit * -np.median(pile.sizes) * 10 ** chance.uniform(-2, 0, (orders, 1))
+    keys = _first_keys(pile, np.array(live_bytes(claims)), orders, chance)
     upward = chance.random((orders, pile.forks)) < 0.5
     least = np.inf
     for _ in range(_GENERATIONS):
         bases = pile.dropped(keys, upward)
         excess = np.maximum(bases + pile.sizes - target_bytes, 0)
-        scores = excess.max(axis=1) + 3 * excess.mean(axis=1)
+        scores = excess.max(axis=1) + excess.mean(axis=1)
         if scores[winner := scores.argmin()] < least:
             least, best, over = scores[winner], bases[winner], excess[winner]
             key, directions = keys[winner], upward[winner]
         if not least:
             break
-        # Those that stick out fall sooner, and some of their neighbours change places.
-        near = (pile.gaps[:count][over > over.max() / 2] > _APART).any(axis=0)
+        # In each order, those that stick out now fall sooner. Half are variations of the best.
+        sooner = chance.random(keys.shape) * chance.random((orders, 1))
+        keys = keys - (excess > 0) * sooner * bases
+        near = (pile.gaps[over > over.max() / 2] > _APART).any(axis=0)
         moved = near & (chance.random(keys.shape) < _MUTATED_SHARE)
         shifts = chance.normal(size=keys.shape) * 10 ** chance.uniform(-1.5, -0.3, (orders, 1))
-        sooner = chance.random(keys.shape) ** 2 * (chance.random((orders, 1)) < 0.7)
-        keys = key + moved * shifts * target_bytes - (over > 0) * sooner * best
+        keys[::2] = (key + moved * shifts * target_bytes - (over > 0) * sooner * best)[::2]
         upward = directions ^ (chance.random(upward.shape) < _MUTATED_SHARE)
     return [int(best[body]) if body >= 0 else 0 for body in pile.body_of]
+
+
+def _first_keys(pile: "_Pile", live: Ints, orders: int, chance: np.random.Generator) -> _Floats:
+    """By how many bytes each body is held back. Those long alive at crowded times go first."""
+
+    def per_order(low: float, high: float) -> _Floats:
+        return chance.uniform(low, high, (orders, 1))
+
+    crowding = np.cumsum([0, *(live / live.max()) ** 12])
+    merit = np.log(crowding[pile.last + 1] - crowding[pile.first] + 1e-12)
+    merit = merit + per_order(0, 1.5) * np.log(pile.sizes)
+    merit += chance.normal(size=merit.shape) * per_order(0, 0.5)
+    merit /= merit.std(axis=1, keepdims=True) + 1e-9
+    merit += per_order(-3, 3) * (pile.first + pile.last) / len(live)
+    lifetimes = np.stack([pile.first, pile.last + 1], axis=1).ravel()
+    peaks = np.maximum.reduceat(np.append(live, 0), lifetimes)[::2]
+    keys: _Floats = -merit * pile.usual_bytes * 10 ** per_order(-2, 0) - peaks * per_order(0, 0.3)
+    return keys
 
 
 class _Pile:
@@ -73,6 +86,7 @@ class _Pile:
                 bodies.append([size, first, last])
                 tenants[first] += [index] * bool(sharing and not sharing.in_place)
         self.sizes, self.first, self.last = np.array(bodies).T
+        self.usual_bytes = int(np.sort(self.sizes)[len(bodies) // 2])
         together = (self.first[:, None] <= self.last) & (self.last[:, None] >= self.first)
         # How far above the start of one body another must start, if it falls later.
         self.gaps = np.where(together, self.sizes[:, None], _APART)
@@ -101,8 +115,10 @@ class _Pile:
             self.gaps[tenant, source] = below
             if may_run_up:
                 self.gaps[source, tenant] = above
+                if below >= self.sizes[tenant]:
+                    self._waits[tenant] = max(above, 0) + self.usual_bytes
             else:
-                self._waits[source] = max(below, 0) + np.median(self.sizes)
+                self._waits[source] = max(below, 0) + self.usual_bytes
 
     def dropped(self, keys: _Floats, upward: NDArray[np.bool_]) -> _Floats:
         """Where each body comes to rest, for each row of preferences and of directions."""

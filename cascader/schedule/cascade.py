@@ -16,6 +16,9 @@ class Tiling(NamedTuple):
     recompute: bool = False  # rows that two stripes share are computed twice, not kept in a ring
     unpadded: bool = False  # the same, but only where a ring would have to be padded to bricks
     heights: tuple[int, ...] = ()  # of single stages, from the last backwards, in place of `height`
+    upward: bool = (
+        False  # from the last row to the first, unless the addresses call for the reverse
+    )
 
     def rows_of(self, stages_from_last: int) -> int:
         given = stages_from_last < len(self.heights)

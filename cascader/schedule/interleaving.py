@@ -39,8 +39,8 @@ _ROW_TIME = 2**10 * 3**6 * 5**2  # of the last stage; divides by the strides of 
 
 
 class Interleaving:
-    def __init__(self, problem: Problem, last: int, tiling: Tiling, upward: bool = False) -> None:
-        self.problem, self.last, self.tiling, self.upward = problem, last, tiling, upward
+    def __init__(self, problem: Problem, last: int, tiling: Tiling) -> None:
+        self.problem, self.last, self.tiling, self.upward = problem, last, tiling, tiling.upward
         self.first = last + 1
         self.lanes: dict[int, Lane] = {}
         self.rings: dict[Storage, Ring] = {}  # of the tensors that exist only in part
@@ -51,13 +51,18 @@ class Interleaving:
         self.outputs: list[Storage] = []  # those of them that fill from one end
 
     @staticmethod
-    def of(problem: Problem, cascade: Cascade, upward: bool = False) -> "Interleaving | None":
-        interleaving = Interleaving(problem, cascade.last, cascade.tiling, upward)
+    def of(problem: Problem, cascade: Cascade) -> "Interleaving | None":
+        interleaving = Interleaving(problem, cascade.last, cascade.tiling)
         return interleaving if all(interleaving.extend() for _ in cascade.stages) else None
 
     @property
     def layouts(self) -> dict[Storage, Layout]:
         return {storage: ring.layout for storage, ring in self.rings.items()}
+
+    @property
+    def stripes(self) -> int:
+        """Of all its stages, in one band or slice."""
+        return sum(len(lane.time) for lane in self.lanes.values())
 
     def own_cycles(self, index: int) -> int:
         """Of a stage without a task, as its Part gives them for these stripes."""
@@ -69,7 +74,7 @@ class Interleaving:
         """Take in the stage before the first, if it can be part of this cascade."""
         index = self.first - 1
         stage = self.problem.stages[index]
-        if not admits(self.problem, index, self.last, self.tiling, self.upward):
+        if not admits(self.problem, index, self.last, self.tiling):
             return False
         write = stage.writes[0]
         demands = self.demands.get(write.storage, [])

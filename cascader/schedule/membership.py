@@ -22,9 +22,9 @@ class Refill(Enum):
     ALWAYS = auto()
 
 
-def admits(problem: Problem, index: int, last: int, tiling: Tiling, upward: bool = False) -> bool:
+def admits(problem: Problem, index: int, last: int, tiling: Tiling) -> bool:
     stage = problem.stages[index]
-    if stage.task is None and (tiling == WHOLE or upward or not stage.divisible):
+    if stage.task is None and (tiling == WHOLE or tiling.upward or not stage.divisible):
         return False
     if index == last and tiling == WHOLE:
         return True
@@ -33,7 +33,7 @@ def admits(problem: Problem, index: int, last: int, tiling: Tiling, upward: bool
     if tiling.depth and stage.task and stage.task.operation.kind is Kind.MATMUL:
         return False  # whose channels follow the columns of its second input
     in_passes = tiling.bands > 1 or tiling.depth > 0
-    if (stage.part.in_order and in_passes) or (upward and stage.quantum > 1):
+    if (stage.part.in_order and in_passes) or (tiling.upward and stage.quantum > 1):
         return False
     # Interleaving would change what a stage sees of a variable that the cascade rewrites.
     for read in stage.reads:

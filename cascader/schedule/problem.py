@@ -116,6 +116,11 @@ class Stage:
         return self.divisible and all(r.columns.can_cut(self.shape.width) for r in self.windows)
 
     @cached_property
+    def is_lopsided(self) -> bool:
+        """Its windows reach further beyond one end of its input than beyond the other."""
+        return any(each.rows.mirrored(self.shape.height) != each.rows for each in self.reaches)
+
+    @cached_property
     def quantum(self) -> int:
         """Steps start at multiples of this many rows and columns."""
         upscales = [axis.upscale for reach in self.reaches for axis in reach[:2]]

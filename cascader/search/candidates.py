@@ -17,6 +17,7 @@ from cascader.device.memory import BRICK, Layout, Memory
 from cascader.device.pace import bus_share
 from cascader.device.timing import SharedBanks
 from cascader.integers import ceil_div, round_up
+from cascader.lowering.boxes import Steps, steps_in, steps_of
 from cascader.lowering.floorplan import count_passes
 from cascader.lowering.runs import Runs
 from cascader.operators.geometry import Shape
@@ -30,14 +31,12 @@ from cascader.search.estimates import (
     Copy,
     Effort,
     Producer,
-    Steps,
     copy_of,
     effort_of,
     in_steps_of_one_row,
     slice_bytes,
-    steps_in,
-    steps_of,
 )
+from cascader.search.tilings import may_turn
 
 # Every slicing that is lowered must be encoded, so a large filter has few.
 _SMALL_FILTER_BYTES = 16 * 1024
@@ -63,10 +62,16 @@ class _Work(NamedTuple):
     own_cycles: int = 0  # off the NPU
 
 
+_Gains = list[tuple[float, int, int]]  # the cycles that buffering saves, its bytes, and the stage
+# With loads hidden, and with loads in view: each by gain for the bytes, and by gain.
+_Preferences = list[tuple[_Gains, _Gains]]
+
+
 class _Priced(NamedTuple):
     sram_bytes: int
     efforts: dict[int, tuple[Effort, ...]]  # by stage: streamed, and perhaps buffered
     copies: dict[int, Copy]  # of one slice, for the stages that can buffer
+    preferences: _Preferences
 
 
 class Candidates:
@@ -80,7 +85,7 @@ class Candidates:
         fetch = command_cost(self.device, TYPICAL_COMMAND_BYTES // 2)[0]
         self._latency_cycles = min(load.head, fetch.bus_cycles)
         self._opening_cycles = command_cost(self.device, _OPENING_BYTES)[1]
-        self.least_bytes = cache(self._least_bytes)
+        self._directions, self._map_bytes = cache(self._both_ways), cache(self._bytes_of)
         self._jobs: dict[tuple[Stage, tuple[Layout | None, ...]], tuple[Job, ...]] = {}
         self._priced: dict[Stretch, _Priced] = {}
         self._buffering = cache(self._candidate)
@@ -92,10 +97,13 @@ class Candidates:
 
     def within(self, stretches: Sequence[Stretch], budget_bytes: int) -> Iterator[Candidate]:
         """Each with the weights that gain it most, with their loads hidden and in view."""
+        both = (each for stretch in stretches for each in self._directions(stretch))
+        stretches = [each for each in both if self._map_bytes(each) <= budget_bytes]
         self._prepare(stretches)
         for stretch in stretches:
             priced = self._priced[stretch]
-            for buffered in _best_subsets(priced, budget_bytes - priced.sram_bytes):
+            spare = budget_bytes - priced.sram_bytes
+            for buffered in dict.fromkeys(_best_subset(each, spare) for each in priced.preferences):
                 yield self._buffering(stretch, buffered)
 
     def price(self, cascade: Cascade) -> Candidate | None:
@@ -149,10 +157,29 @@ class Candidates:
             self._jobs[key] = tuple(stage.job(self.device, in_sram, each) for each in ways)
         return self._jobs[key]
 
-    def _least_bytes(self, stretch: Stretch) -> int | None:
-        """Of its feature maps, if its stages can run that way."""
+    def least_bytes(self, stretch: Stretch) -> int | None:
+        """Of its feature maps, in the better direction, if its stages can run that way."""
+        return min(map(self._map_bytes, self._directions(stretch)), default=None)
+
+    def _both_ways(self, stretch: Stretch) -> list[Stretch]:
+        """Downwards, and also upwards if that takes fewer bytes or fewer steps."""
+        first, last, tiling = stretch
+        if not (downward := self.runs.interleaving(*stretch)):
+            return []
+        if tiling.upward or not tiling.height or not may_turn(self.problem, first, last):
+            return [stretch]
+        turned = Stretch(first, last, tiling._replace(upward=True))
+        upward = self.runs.interleaving(*turned)
+        if upward and (
+            upward.stripes < downward.stripes or self._map_bytes(turned) < self._map_bytes(stretch)
+        ):
+            return [stretch, turned]
+        return [stretch]
+
+    def _bytes_of(self, stretch: Stretch) -> int:
         interleaving = self.runs.interleaving(*stretch)
-        return overlap.least_bytes(interleaving) if interleaving else None
+        assert interleaving is not None
+        return overlap.least_bytes(interleaving)
 
     def _prepare(self, stretches: Iterable[Stretch]) -> None:
         """Many at once, since it costs little more to choose many blocks than one."""
@@ -188,8 +215,7 @@ class Candidates:
                         self.device,
                         job,
                         work.steps,
-                        before
-                        and self._producer(before, work, before.stage < stretch.first or way),
+                        before and self._producer(before, work, way),
                         len(works) == 1,
                     ),
                     len(works) == 1,
@@ -202,9 +228,7 @@ class Candidates:
                 mean = slice_bytes(self.device, stage, 0) // slices
                 copies[work.stage] = Copy(size, copy_of(self.device, mean).cycles)
             before = work
-        sram_bytes = self.least_bytes(stretch)
-        assert sram_bytes is not None
-        return _Priced(sram_bytes, efforts, copies)
+        return _Priced(self._map_bytes(stretch), efforts, copies, _preferences(efforts, copies))
 
     def _whole_work(self, index: int) -> _Work:
         stage = self.problem.stages[index]
@@ -251,6 +275,9 @@ class Candidates:
             cycles, bus = cycles + effort.cycles, bus + effort.bus_cycles
             share += bus_share(effort.cycles, effort.bus_cycles)
             sram, steps = sram + effort.sram_cycles, steps + effort.steps
+        restart = priced.efforts[stretch.first][-(stretch.first in buffered)].restart_cycles
+        if stages[stretch.first].task and not (stretch.first and stages[stretch.first - 1].task):
+            cycles, bus = cycles + restart + self._opening_cycles, bus + self._opening_cycles / 2
         cycles, size, slices = max(cycles, bus), sum(load.size for load in loads), 1
         if stretch.tiling.depth and buffered:
             slices = ceil_div(stages[stretch.last].shape.depth, stretch.tiling.depth)
@@ -263,9 +290,6 @@ class Candidates:
         drag = 1 - free / max(idle, 1)
         if any(stages[index].task is None for index in priced.efforts):
             idle, ahead = -1, sum(load.cycles for load in loads)
-        restart = priced.efforts[stretch.first][-1].restart_cycles
-        if stages[stretch.first].task and not (stretch.first and stages[stretch.first - 1].task):
-            cycles += self._opening_cycles + restart
         cascade, sram_bytes = Cascade(*stretch, buffered), priced.sram_bytes + size
         return Candidate(
             cascade, sram_bytes, cycles, idle, (*loads,), slices, ahead, drag, restart, steps
@@ -320,24 +344,32 @@ def _sliced(stage: Stage, depth: int) -> Steps:
     return in_steps_of_one_row(stage, steps_in((height,), (width,), channels, depth))
 
 
-def _best_subsets(priced: _Priced, spare_bytes: int) -> Iterable[tuple[int, ...]]:
-    """A knapsack, filled greedily: by gain for the bytes, and by gain."""
-    if spare_bytes < 0:
-        return ()
-    copies, subsets = priced.copies, dict[tuple[int, ...], None]()
-    hidden = {}
-    for index in copies:
-        streamed, buffered = priced.efforts[index]
-        hidden[index] = max(streamed.cycles, streamed.bus_cycles) - buffered.cycles
-    for gains in (hidden, {index: hidden[index] - copies[index].cycles for index in copies}):
-        fills = []
-        paying = [index for index in gains if gains[index] > 0]
-        for key in (lambda i: gains[i] / copies[i].size, gains.__getitem__):  # noqa: B023
-            chosen, room = [], spare_bytes
-            for index in sorted(paying, key=key, reverse=True):
-                if copies[index].size <= room:
-                    chosen.append(index)
-                    room -= copies[index].size
-            fills.append((sum(map(gains.__getitem__, chosen)), tuple(sorted(chosen))))
-        subsets[max(fills)[1]] = None
-    return subsets
+def _preferences(efforts: dict[int, tuple[Effort, ...]], copies: dict[int, Copy]) -> _Preferences:
+    hidden, shown = {}, {}
+    for index, (size, load_cycles) in copies.items():
+        streamed, buffered = efforts[index]
+        gain = max(streamed.cycles, streamed.bus_cycles) - buffered.cycles
+        # Even where it is no faster, it may leave more of the bus to other loads.
+        freed = streamed.bus_cycles - buffered.bus_cycles - load_cycles
+        hidden[index], shown[index] = (max(gain, freed / 2), size), (gain - load_cycles, size)
+    paying = ([(*each, i) for i, each in gains.items() if each[0] > 0] for gains in (hidden, shown))
+    return [
+        (sorted(each, key=lambda item: -item[0] / item[1]), sorted(each, reverse=True))
+        for each in paying
+    ]
+
+
+def _best_subset(orders: Iterable[_Gains], spare_bytes: int) -> tuple[int, ...]:
+    """A knapsack, filled greedily in each order."""
+    best, most = list[int](), 0.0
+    for order in orders:
+        chosen, room, total = [], spare_bytes, 0.0
+        for gain, size, index in order:
+            if size <= room:
+                chosen.append(index)
+                room, total = room - size, total + gain
+        if total > most:
+            best, most = chosen, total
+        if len(chosen) == len(order):
+            break
+    return tuple(sorted(best))

@@ -12,6 +12,7 @@ room for all that is owed. What it has no room for starts after it, and is waite
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from math import ceil
 from typing import NamedTuple
@@ -68,6 +69,7 @@ class Terms(NamedTuple):
     far: bool = True  # if not, a load may run only beside the cascade just before it
     step_cycles: float = 0  # a fine on every step, for the flash that its commands take
     paths: int = 3  # that are kept to each cut
+    caution: float = 0  # the bytes that a cascade must leave, for each byte of its own weights
 
 
 class _Path(NamedTuple):
@@ -125,6 +127,7 @@ def paced(
     return _traced(path), starts[::-1]
 
 
+@lru_cache(maxsize=4096)
 def _quiet(candidate: Candidate) -> Candidate:
     """The same, with only its own loads beside it."""
     hidden = candidate.load_cycles - candidate.ahead_cycles

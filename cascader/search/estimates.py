@@ -5,25 +5,29 @@ A step costs what it will in the timeline, and follows the one before it by the 
 dependency, and the bytes of commands.
 """
 
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
 from cascader.device.blocks import demand_of
-from cascader.device.cycles import Block, best_blocks, command_cost, dma_pace, typical_command_bytes
+from cascader.device.cycles import (
+    Block,
+    best_blocks,
+    block_beside,
+    command_cost,
+    dma_pace,
+    typical_command_bytes,
+)
 from cascader.device.description import Device
 from cascader.device.job import Job
 from cascader.device.memory import ALIGNMENT, Memory
 from cascader.device.pace import head_start
 from cascader.device.weights import SCALE_BYTES, estimate_bytes_per_channel
 from cascader.integers import ceil_div, round_up
-from cascader.lowering.boxes import channel_slices, rows_of_steps
+from cascader.lowering.boxes import Steps
 from cascader.operators.geometry import Shape
 from cascader.operators.npu import Kind
-from cascader.schedule.interleaving import Interleaving
 from cascader.schedule.problem import Stage
 
-Steps = tuple[tuple[Shape, int], ...]  # how many there are of each shape, the largest first
 _REPEAT_SHARE = 0.5  # of a step's commands, where the step before it was of the same stage
 
 
@@ -46,30 +50,13 @@ class Producer(NamedTuple):
     steps: int  # that are followed so
 
 
-def steps_of(interleaving: Interleaving, index: int) -> Steps:
-    rows, columns = rows_of_steps(interleaving, index), interleaving.lanes[index].columns
-    channels = interleaving.problem.stages[index].shape.depth
-    return steps_in(
-        tuple((rows.stop - rows.start).tolist()),
-        tuple((columns.stop - columns.start).tolist()),
-        channels,
-        interleaving.tiling.depth,
-    )
-
-
-@lru_cache(maxsize=8192)
-def steps_in(rows: tuple[int, ...], columns: tuple[int, ...], channels: int, depth: int) -> Steps:
-    depths = [stop - start for start, stop in channel_slices(channels, depth)]
-    down, across, deep = (sorted(Counter(n).items())[::-1] for n in (rows, columns, depths))
-    return tuple((Shape(h, w, d), i * j * k) for h, i in down for w, j in across for d, k in deep)
-
-
 @lru_cache(maxsize=1 << 15)
 def effort_of(
     device: Device, job: Job, steps: Steps, producer: Producer | None, is_alone: bool
 ) -> Effort:
     """`is_alone` says that no other stage's steps come between these."""
-    blocks = best_blocks(device, job, [shape for shape, _ in steps])
+    main, *_ = best_blocks(device, job, [shape for shape, _ in steps])
+    blocks = [main, *(block_beside(device, job, shape, main) for shape, _ in steps[1:])]
     count = sum(n for _, n in steps)
     cycles = bus = sram = restart = 0.0
     waiting = min(producer.steps / count, 1) if producer else 0
@@ -81,7 +68,9 @@ def effort_of(
         if producer:
             dependency = _dependency(device, job, producer, shape, block)
             gain += head_start(producer.block.pace, pace, dependency) * waiting
-        cycles += n * max(pace.head + pace.body + pace.tail - gain, issue_cycles)
+        # The commands of later steps are fetched beside this one, at least in part.
+        streaming = pace.external_cycles + fetch.bus_cycles * fetch.port / 2
+        cycles += n * max(pace.head + pace.body + pace.tail - gain, issue_cycles, streaming)
         bus += n * ((pace.external_cycles if fetch.port else pace.sram_cycles) + fetch.bus_cycles)
         sram += n * pace.sram_cycles
         restart += n * gain

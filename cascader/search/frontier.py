@@ -18,7 +18,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.options import SearchOptions
 from cascader.progress import counting
 from cascader.search.arrangements import problems_of
-from cascader.search.ladder import Ladder, edge_above, halfway
+from cascader.search.ladder import Ladder, edge_above, edge_below, halfway
 from cascader.search.outcome import Outcome as Outcome
 from cascader.search.outcome import pareto
 from cascader.search.solver import UNLIMITED, Solver
@@ -27,6 +27,7 @@ _POINTS = {1: 10, 2: 20, 3: 24}  # of the frontier at most, by effort
 _SRAM_WEIGHT = 0.3  # how much doubling the SRAM counts as progress, against halving the cycles
 _WORTH_A_POINT = 0.01  # of the cycles; points that are closer have nothing of note between them
 _WIDE_GAP = 1.5  # times the even distance
+_FEW_STAGES = 16  # with more, the points between the ends are not searched to the last percent
 _STEP_PRICES = (1e2, 4e2, 2e3, 1e4, 1e5, 1e8)  # in cycles; the last leaves only the fewest steps
 
 
@@ -66,8 +67,27 @@ class Frontier:
     @cached_property
     def points(self) -> list[Outcome]:
         """Bytes rising and cycles falling. A point's bytes give that point or a better one."""
-        between = [self.within(size) for size in counting("plans", self._telling_budgets())]
-        return pareto([self.smallest, *between, self.within(None)])
+        ladder, budgets = self._ladders[0], counting("plans", self._telling_budgets())
+        is_quick = len(ladder.solvers[0].problem.stages) <= _FEW_STAGES
+        search = self._best_for_its_bytes if is_quick or self._ladders[1:] else self._glimpse
+        between = filter(None, map(search, budgets))
+        return pareto([self.smallest, *between, self._best_for_its_bytes(UNLIMITED)])
+
+    def _glimpse(self, budget_bytes: int) -> Outcome | None:
+        """A plan that a search for its own bytes would meet, and perhaps beat."""
+        ladder = self._ladders[0]
+        if budget_bytes == edge_above(budget_bytes) and (rung := ladder.rung(budget_bytes)):
+            outcome = ladder.outcome(rung)
+            if edge_below(budget_bytes) < outcome.sram_bytes and ladder.reaches(
+                outcome.sram_bytes, rung
+            ):
+                return outcome
+        return ladder.first_within(budget_bytes)
+
+    def _best_for_its_bytes(self, budget_bytes: int) -> Outcome:
+        found = self.within(budget_bytes)
+        again = self.fitting(found.sram_bytes)
+        return found if again in (None, found) else self._best_for_its_bytes(found.sram_bytes)
 
     def in_less_flash(self, budget_bytes: int | None) -> Iterator[Outcome]:
         """Ever slower outcomes within a budget, with ever fewer steps and so fewer commands."""

@@ -11,6 +11,7 @@ estimates show that no lower rung can beat a plan that is already timed.
 
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
+from itertools import product
 from math import ceil, log2
 from typing import NamedTuple
 
@@ -22,15 +23,17 @@ from cascader.search.outcome import WORTHWHILE_GAIN, Outcome, timed
 from cascader.search.solver import UNLIMITED, Solver
 
 _RUNGS_PER_OCTAVE = 3
-_CLOSE = 0.004  # of the cycles; no rung lies between two that promise so nearly the same
+_CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
 _DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
+_CAUTIONS = (0, 0.1, 1, 100)
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
 
 
 class Rung(NamedTuple):
     solver: Solver
     proposal: Proposal
+    terms: Terms
 
     @property
     def cycles(self) -> float:
@@ -63,9 +66,9 @@ class Ladder:
         self.solvers = solvers
         self._terms = Terms("prefetch" not in options.without, step_cycles, 2 + options.effort)
         self.rung = cache(self._rung)
-        self._encoded = cache(lambda solver, proposal: solver.encoded(proposal, self._terms))
+        self._encoded = cache(lambda rung: rung.solver.encoded(rung.proposal, rung.terms))
         self._placed = cache(
-            lambda solver, proposal: _Lazy(solver.placements(proposal, self._terms))
+            lambda rung: _Lazy(rung.solver.placements(self._encoded(rung), rung.terms))
         )
         self._timed = cache(timed)
 
@@ -76,9 +79,23 @@ class Ladder:
                 best.offer(outcome)
         return best.outcome
 
+    def first_within(self, budget_bytes: int) -> Outcome | None:
+        """Quicker, and perhaps slower: the first plan that the walk from its own bytes meets."""
+        best = _Best(budget_bytes)
+        outcomes = (each for rung in self._descent(best) for each in self._outcomes(rung, best))
+        found = next((each for each in outcomes if each.sram_bytes <= budget_bytes), None)
+        if found and found.sram_bytes < budget_bytes:
+            return self.first_within(found.sram_bytes)
+        return found
+
+    def reaches(self, budget_bytes: int, rung: Rung) -> bool:
+        """Whether a walk from this budget tries the rung, if it meets it."""
+        needs = max(rung.sram_bytes, self._encoded(rung).sram_bytes)
+        return needs <= _Best(budget_bytes).reach_bytes
+
     def outcome(self, rung: Rung) -> Outcome:
         """The plan of one rung, which others near it may beat."""
-        proposal, floorplan = next(iter(self._placed(rung.solver, self._encoded(*rung))))
+        proposal, floorplan = next(iter(self._placed(rung)))
         return self._timed(floorplan, proposal.sram_bytes)
 
     @cached_property
@@ -88,12 +105,7 @@ class Ladder:
 
     @cached_property
     def smallest(self) -> Outcome:
-        sizes = [
-            floorplan.sram_bytes
-            for solver in self.solvers
-            if solver.least_bytes == self.least_bytes
-            for _, floorplan in self._placed(solver, self._encoded(*self._lowest(solver)))
-        ]
+        sizes = (max(plan.sram_bytes, proposal.sram_bytes) for proposal, plan in self._low_plans())
         found = self.within(min(sizes))
         assert found is not None
         while found.sram_bytes > self.least_bytes and (less := self.within(found.sram_bytes - 1)):
@@ -112,24 +124,40 @@ class Ladder:
             top = lower
         return top
 
-    def _lowest(self, solver: Solver) -> Rung:
-        proposal = solver.propose(solver.least_bytes, self._terms)
-        assert proposal is not None
-        return Rung(solver, proposal)
+    @cached_property
+    def _lowest(self) -> list[Rung]:
+        """Those for the least bytes, each leaving more room around its weights, until one fits."""
+        rungs = []
+        solvers = [each for each in self.solvers if each.least_bytes == self.least_bytes]
+        for caution, solver in product(_CAUTIONS, solvers):
+            terms = self._terms._replace(caution=caution)
+            proposal = solver.propose(self.least_bytes, terms)
+            assert proposal is not None
+            rungs.append(Rung(solver, proposal, terms))
+            if solver is solvers[-1] and any(
+                max(plan.sram_bytes, own.sram_bytes) <= self.least_bytes
+                for rung in rungs
+                for own, plan in self._placed(rung)
+            ):
+                break
+        return sorted(rungs, key=lambda each: each.cycles)
+
+    def _low_plans(self) -> Iterator[tuple[Proposal, Floorplan]]:
+        return (each for rung in self._lowest for each in self._placed(rung))
 
     def _rung(self, budget_bytes: int) -> Rung | None:
         rough = [solver.rough_cycles(budget_bytes, self._terms) for solver in self.solvers]
         found = (
-            Rung(solver, proposal)
+            Rung(solver, proposal, self._terms)
             for solver, cycles in zip(self.solvers, rough, strict=True)
-            if cycles <= min(rough) + abs(min(rough)) * (_RIVAL - 1)
+            if cycles <= max(min(rough) * _RIVAL, min(rough))
             and (proposal := solver.propose(budget_bytes, self._terms))
         )
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     def _descent(self, best: _Best) -> Iterator[Rung]:
         """The rungs from the budget down, while they could still beat the best."""
-        high = min(edge_above(best.reach_bytes), self.top.sram_bytes)
+        high = min(edge_above(best.budget_bytes), self.top.sram_bytes)
         upper = self.top if high == self.top.sram_bytes else self.rung(high)
         while upper and best.may_lose_to(upper.cycles):
             yield upper
@@ -137,8 +165,7 @@ class Ladder:
                 return
             low = edge_below(high)
             if not (lower := self.rung(low)):
-                ends = (s for s in self.solvers if s.least_bytes == self.least_bytes)
-                lowest = sorted(map(self._lowest, ends), key=lambda each: each.cycles)
+                lowest = self._lowest
                 yield from self._between(self.least_bytes, lowest[0], high, upper, best)
                 yield from lowest
                 return
@@ -169,10 +196,10 @@ class Ladder:
     def _outcomes(self, rung: Rung, best: _Best) -> Iterator[Outcome]:
         if rung.sram_bytes > best.reach_bytes or not best.may_lose_to(rung.cycles):
             return
-        encoded = self._encoded(*rung)
+        encoded = self._encoded(rung)
         if encoded.sram_bytes > best.reach_bytes or not best.may_lose_to(encoded.cycles):
             return
-        for proposal, floorplan in self._placed(rung.solver, encoded):
+        for proposal, floorplan in self._placed(rung):
             if not best.may_lose_to(proposal.cycles):
                 return
             if floorplan.sram_bytes <= best.budget_bytes:

@@ -1,15 +1,19 @@
 """Stripes whose height differs from stage to stage, to use the SRAM that one height leaves over."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
-from math import gcd
+from itertools import product
+from math import gcd, inf
 
 from cascader.schedule.cascade import Cascade, Tiling
 from cascader.schedule.problem import Stage
 from cascader.search.candidates import Stretch
 from cascader.search.survey import Survey
+from cascader.search.tilings import is_small
 
-_TRIES = 3  # to find a mix that fits, when the rough bytes were too few
+_TRIES = 3  # to find the tallest mix that fits; each puts the rough bytes right
+_FEW_STAGES = 3
 
 
 class Refinement:
@@ -24,18 +28,36 @@ class Refinement:
             return
         least_bytes = self._survey.candidates.least_bytes
         for height in dict.fromkeys((tiling.height, (tiling.height + 1) // 2)):
-            base = Stretch(first, last, tiling._replace(height=height))
-            spare = map_bytes - (least_bytes(base) or map_bytes)
-            mixes, found = self._mixes(base, buffered), None
-            for _ in range(_TRIES):  # the rough bytes are put right by each exact one
-                fitting = [each for each in mixes if each[0] <= spare]
-                if not fitting or fitting[-1][1] == found:
+            base = Stretch(first, last, tiling._replace(height=height, upward=False))
+            base_bytes = least_bytes(base) or map_bytes
+            mixes, spare = self._mixes(base, buffered), float(map_bytes - base_bytes)
+            low, high = -1, len(mixes)  # the first fits, and the second does not
+            for _ in range(_TRIES if spare > 0 else 0):
+                if high - low == 1:
                     break
-                more_bytes, mix = fitting[-1]
-                excess = (least_bytes(base._replace(tiling=mix)) or 0) - map_bytes
-                found, spare = mix if excess <= 0 else found, more_bytes - excess
-            if found:
-                yield base._replace(tiling=found)
+                guess = bisect_right(mixes, spare, key=lambda mix: mix[0]) - 1
+                more_bytes, mix = mixes[guess := min(max(guess, low + 1), high - 1)]
+                size = least_bytes(base._replace(tiling=mix)) or map_bytes + 1
+                low, high = (guess, high) if size <= map_bytes else (low, guess)
+                spare = more_bytes * (map_bytes - base_bytes) / max(size - base_bytes, 1)
+            if low >= 0:
+                yield base._replace(tiling=mixes[low][1])
+
+    def all_near(self, stretch: Stretch, budget_bytes: int) -> Iterator[Stretch]:
+        """A short cascade has few ways to double some of its stripes, so all that fit are given."""
+        first, last, tiling = stretch
+        if last - first >= _FEW_STAGES:
+            yield from self.near(Cascade(*stretch), budget_bytes)
+            return
+        widely = is_small(self._survey.problem)
+        lower = [1 << n for n in reversed(range((tiling.height - 1).bit_length()))]
+        for height in (tiling.height, *lower[: 1 + widely]):
+            for factors in product((1, 2, 4)[: 2 + widely], repeat=last + 1 - first):
+                if min(factors) == 1 < max(factors):
+                    heights = tuple(height * factor for factor in factors)
+                    mix = Stretch(first, last, tiling._replace(height=height, heights=heights))
+                    if (self._survey.candidates.least_bytes(mix) or inf) <= budget_bytes:
+                        yield mix
 
     def _ever_taller(self, base: Stretch, buffered: tuple[int, ...]) -> list[tuple[int, Tiling]]:
         """Doubles one stage's stripes after another, best value first. With the bytes added."""
@@ -55,7 +77,11 @@ class Refinement:
             size = (after - before) // tiling.bands
             return (slow - fast) / max(size, 1), size
 
-        offers, mixes, total = {index: offer(index) for index in stages}, [], 0
+        offers, mixes, total = (
+            {index: offer(index) for index in stages},
+            list[tuple[int, Tiling]](),
+            0,
+        )
         for _ in range(2 * len(stages)):
             best = max(offers, key=offers.__getitem__)
             worth, size = offers[best]
@@ -63,6 +89,8 @@ class Refinement:
                 break
             heights[best] *= 2
             total += size
+            while mixes and mixes[-1][0] >= total:
+                mixes.pop()
             mixes.append((total, tiling._replace(heights=tuple(heights.values())[::-1])))
             stage = self._stages[best]
             near = {best, *stage.writes[0].storage.readers}

@@ -17,10 +17,12 @@ from cascader.progress import counting
 from cascader.search.candidates import Stretch
 from cascader.search.sketches import Floats
 from cascader.search.survey import Entries, Survey, joined
+from cascader.search.tilings import is_small
 
 _ROUNDS = 24  # of correcting a path
-_REGRET = 0.08  # of its own cycles, that a cascade may seem to lose and yet be listed
-_STAGES_PER_EFFORT = 48  # of the cascades that are listed beside the best path
+_MOST_REGRET = 0.6  # of its own cycles, that a cascade may seem to lose and yet be listed
+_SECOND_OF_A_KIND = 4  # times its regret
+_STAGES_PER_EFFORT = 32  # of the cascades that are listed beside the best path
 _NEVER = 1 << 60
 
 
@@ -80,7 +82,10 @@ class _Walk:
         self.survey, (self.entries, self.bounds, self.edges) = survey, graph
         self.stages, self.tilings = len(survey.problem.stages), list(survey.tilings)
         self.sizes = self.entries.sram_bytes.copy()
-        self.exact = np.array([not each.height for each in self.tilings])[self.entries.tiling]
+        self.kinds = np.array(
+            [(t.bands > 1) + 2 * t.recompute if t.height else -1 for t in self.tilings]
+        )
+        self.exact = self.kinds[self.entries.tiling] < 0
 
     def narrowest(self) -> tuple[int, tuple[Stretch, ...]]:
         sizes = np.minimum.reduceat(self.sizes, self.bounds[:-1]).tolist()
@@ -130,9 +135,20 @@ class _Walk:
         entries, candidates = self.entries, self.survey.candidates
         before, after = np.array(self._totals(costs)[0]), np.array(self._to_the_end(costs))
         regrets = before[entries.first] + cycles + after[entries.last + 1] - before[-1]
-        near = np.flatnonzero(regrets <= _REGRET * np.abs(entries.cycles))
-        near = near[(regrets[near] / (1 + np.abs(entries.cycles[near]))).argsort(kind="stable")]
-        allowance = _STAGES_PER_EFFORT * self.survey.problem.options.effort**2
+        shares = regrets / (1 + np.abs(entries.cycles))
+        near = np.flatnonzero(
+            (shares <= _MOST_REGRET)
+            & ((self.kinds[entries.tiling] >= 0) | (entries.last > entries.first))
+        )
+        near = near[shares[near].argsort(kind="stable")]
+        # The best of each kind for some stages is worth more than a second of the same kind.
+        edges = entries.last[near] * self.stages + entries.first[near]
+        _, leaders = np.unique(8 * edges + self.kinds[entries.tiling[near]], return_index=True)
+        ranks = shares[near] * _SECOND_OF_A_KIND + 0.02
+        ranks[leaders] = shares[near[leaders]]
+        near = near[ranks.argsort(kind="stable")][: np.count_nonzero(ranks <= _MOST_REGRET)]
+        problem = self.survey.problem
+        allowance = _STAGES_PER_EFFORT * problem.options.effort**2 * (1 + is_small(problem))
         others, seen = [], {*best}
         for entry in near.tolist():
             if allowance <= 0:

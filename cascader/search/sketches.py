@@ -20,10 +20,11 @@ from cascader.schedule.cascade import Tiling
 from cascader.schedule.membership import Refill, admits, refill_of
 from cascader.schedule.problem import Access, Problem, Stage, Storage
 from cascader.schedule.rings import seam_of
-from cascader.search.tilings import Tilings
+from cascader.search.tilings import Tilings, may_turn
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+_LOPSIDED_ROWS = 2
 # The stripes at which an output is furthest ahead of its input: the first two, and the last two.
 _PROBES, _AT_END = np.array([[[0], [1], [-1], [0]], [[0], [0], [1], [1]]])
 
@@ -71,6 +72,7 @@ class Sketcher:
         self.problem, self.last, self.tilings = problem, last, tilings
         self._stripes: dict[int, Stripes] = {}
         self._readers: dict[Storage, list[_Reader]] = defaultdict(list)
+        self._has_windows = False
         self._born: Ints | int = 0
         self._outputs: list[Storage] = []
         self._kept: list[Ints] = []  # rings, with the rows that the last stage is at when born
@@ -95,7 +97,12 @@ class Sketcher:
                 if access.storage.memory is not Memory.FLASH:
                     self._readers[access.storage].append(_reader(index, stripes, access, reach))
             size = self._sram_bytes(index) if index in firsts else None
-            yield Sketch(index, stripes, possible, size, ring)
+            yield Sketch(index, stripes, possible & self._distinct(), size, ring)
+
+    def _distinct(self) -> Mask | bool:
+        """Until some window is more than a row, to compute rows again is the same as not to."""
+        again = self.tilings.recompute | self.tilings.unpadded
+        return self._has_windows or bool(again.all()) or ~again
 
     def _stripes_of(self, index: int, stage: Stage) -> Stripes:
         tilings, (height, width, _) = self.tilings, stage.shape
@@ -105,7 +112,7 @@ class Sketcher:
         readers = self._readers.get(stage.writes[0].storage)
         if not readers:
             columns = round_up(-(-width // tilings.bands), stage.quantum)
-            left = (tilings.bands - 1) // 2 * columns
+            left = np.minimum((tilings.bands - 1) // 2 * columns, width - 1)
             across = left, np.minimum(left + columns, width)
             scale = height / self.problem.stages[self.last].shape.height
             return Stripes(top, top + rows, *across, count, rows, columns, rows < 0, scale, 0)
@@ -119,12 +126,15 @@ class Sketcher:
                 scale=max(needs.scale, other.scale),
                 ahead=max(needs.ahead, other.ahead),
             )
-        refilled = self._refilled(index)
+        refilled, left = self._refilled(index), np.minimum(needs.left, width - 1) * tilings.banded
+        right = np.minimum(np.maximum(needs.right, left + 1), width)
+        bottom = np.minimum(np.maximum(needs.bottom, needs.top + 1), needs.top + height)
+        self._has_windows |= any(r.halo or r.needs.scale != r.stripes.scale for r in readers)
         return Stripes(
             np.where(refilled, needs.top, top),
-            np.where(refilled, np.minimum(needs.bottom, needs.top + height), top + rows),
-            np.minimum(needs.left, width - 1) * tilings.banded,
-            np.where(tilings.banded, np.minimum(needs.right, width), width),
+            np.where(refilled, bottom, top + rows),
+            left,
+            np.where(tilings.banded, right, width),
             np.where(refilled, needs.number, count),
             np.where(refilled, needs.pitch, rows),
             needs.band_pitch,
@@ -205,6 +215,10 @@ class Sketcher:
             together = np.maximum(together, rings + source.size + lead)
         if self._kept:
             together = np.maximum(together, source.size + self._ring_lead(source))
+        if may_turn(self.problem, first, self.last):
+            # Running upwards may gain a little more.
+            together = np.maximum(together - _LOPSIDED_ROWS * source.row_bytes, source.size)
+            together = np.maximum(together, rings + size)
         saved += source.size + rings + size - together
         return apart - saved.astype(np.int64) * ~self.tilings.banded
 

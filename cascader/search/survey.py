@@ -32,6 +32,7 @@ _MOST_ROWS = 1_000_000  # of all stages; the thinnest stripes take a step for ea
 _NEGLIGIBLE_SHARE = 0.25
 _TOLERANCE = 0.08  # how much slower than a smaller one a rough entry may be, and still be kept
 _SHOWN_SHARE = 0.5  # of a load's cycles; only the cuts can tell how much of it is hidden
+_FIRST_STAGES = 2  # whose loads have next to nothing to hide behind
 _FILTERS_IN_ANY_SUBSET = 3
 _SUBSETS = 8  # of more filters
 _SAMPLED_ROWS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)  # others are interpolated
@@ -172,7 +173,7 @@ class Survey:
         if "depth-slices" in options.without or options.buffer_mode == "recompute":
             return
         channels = self.problem.stages[last].shape.depth
-        for depth in (each for each in (BRICK, 2 * BRICK, 4 * BRICK) if each < channels):
+        for depth in (each for each in (BRICK, 2 * BRICK, 3 * BRICK, 4 * BRICK) if each < channels):
             for first in reversed(range(max(last - _STAGES_PER_EFFORT, 0), last)):
                 stretch = Stretch(first, last, Tiling(depth=depth))
                 if (size := candidates.least_bytes(stretch)) is None:
@@ -217,12 +218,15 @@ class Survey:
         device = self.problem.device
         filters = np.array([slice_bytes(device, s, 0) * self.candidates.can_buffer for s in stages])
         loads = np.array([copy_of(device, n).cycles if n else 0 for n in filters.tolist()])
-        gains = streamed - buffered - _SHOWN_SHARE * loads[:, None]
+        shown = 1 if last < _FIRST_STAGES else _SHOWN_SHARE
+        gains = streamed - buffered - shown * loads[:, None]
         slow = streamed.cumsum(axis=0) - unwaited
         fast = slow - np.maximum(gains, 0).cumsum(axis=0)
 
         row, column = np.nonzero(sizes >= 0)
-        groups, maps = 2 * row + tilings.banded[chosen][column], sizes[row, column]
+        # A sketch may be too hopeful, so it drives out only those that would err as it does.
+        kinds = tilings.banded + 2 * tilings.recompute + 4 * np.minimum(tilings.heights - 1, 2)
+        groups, maps = 12 * row + kinds[chosen][column], sizes[row, column]
         near = [_near_front(groups, maps, each[row, column]) for each in (slow, fast)]
         kept = np.union1d(*near)
         row, column, groups, maps = row[kept], column[kept], groups[kept], maps[kept]
@@ -282,7 +286,9 @@ def _with_loads(candidate: Candidate) -> float:
     shown = candidate.load_cycles
     if candidate.slices > 1:
         shown = max(shown - candidate.idle_cycles, candidate.ahead_cycles)
-    return candidate.cycles + shown * _SHOWN_SHARE
+    return candidate.cycles + shown * (
+        1 if candidate.cascade.last < _FIRST_STAGES else _SHOWN_SHARE
+    )
 
 
 def _rows(stage: Stage, stripes: Stripes, heights: Ints) -> tuple[Ints, Ints]:

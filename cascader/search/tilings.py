@@ -16,6 +16,7 @@ _EVERY_HEIGHT = 8  # up to this, for each level of effort; beyond it, those that
 _EVERY_BAND_COUNT = 8  # likewise; each band computes its margins again, and has its own commands
 _FEW_PIXELS = 256  # a map of no more may be cut into single columns
 _BANDS_OF_TOKENS = (12, 16, 32, 64)  # attention has few rows: one for each head
+_FEW_STAGES = 8
 _THIN_ROWS = 4  # computing rows twice in place of padding pays only in thin stripes
 
 
@@ -29,6 +30,20 @@ class Tilings(NamedTuple):
     recompute: NDArray[np.bool_]
     unpadded: NDArray[np.bool_]
     kinds: tuple[tuple[Tiling, NDArray[np.bool_]], ...]  # one of each kind, and which are like it
+
+
+def is_small(problem: Problem) -> bool:
+    """Each stage then counts for much, and a wider search for little."""
+    return len(problem.stages) <= _FEW_STAGES * problem.options.effort
+
+
+def may_turn(problem: Problem, first: int, last: int) -> bool:
+    """Whether a cascade is worth trying upwards too.
+
+    Cascades that overlap in a row must take turns in direction, so mostly only the first is free.
+    """
+    is_free = first == 0 or is_small(problem)
+    return is_free and any(stage.is_lopsided for stage in problem.stages[first : last + 1])
 
 
 def tilings_of(problem: Problem, last: int, may_pad: bool = True) -> Tilings:

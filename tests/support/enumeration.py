@@ -67,7 +67,7 @@ def cascades(runs: Runs, first: int, last: int) -> Iterator[tuple[int, Cascade]]
     for tiling in tilings(problem, first, last):
         if not (directions := runs.directions(Cascade(first, last, tiling))):
             continue
-        interleaving, size = directions.downward, least_bytes(directions.downward)
+        interleaving, size = directions.asked, least_bytes(directions.asked)
         form = repr((interleaving.lanes, list(interleaving.rings.values()), tiling.depth))
         if form in seen or (tiling.height and size >= max(map(problem.whole_sram_bytes, stages))):
             continue
