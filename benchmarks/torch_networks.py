@@ -156,16 +156,19 @@ class Encoder(nn.Module):
 
 
 class Branching(nn.Module):
-    """The input decides which of two convolutions runs."""
+    """The input decides what lies between two convolutions. ExecuTorch takes none in a branch."""
 
     shapes = ((1, 8, 16, 16),)
 
     def __init__(self):
         super().__init__()
-        self.light, self.heavy = conv(8, 8, 1), conv(8, 8, 3)
+        self.first, self.last = conv(8, 8), conv(8, 8, activation=None)
 
     def forward(self, x):
-        return torch.cond(x.sum() > 0, lambda x: self.light(x), lambda x: self.heavy(x), [x])
+        is_bright = x.sum() > 0
+        return self.last(
+            torch.cond(is_bright, lambda y: y * y + y, lambda y: y.tanh(), [self.first(x)])
+        )
 
 
 ONLY_U85 = {"encoder": Encoder, "branching": Branching}
