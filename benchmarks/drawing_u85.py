@@ -145,6 +145,9 @@ def _tosa():
         yield Drawing(f"TOSA {name}", dtype, case, is_tosa=True)
     alone = on(matrix, partial(_product_then, lambda m, y: y))
     yield Drawing("TOSA matmul alone", "int8", alone, is_tosa=True)
+    for source, result in (("int8", "int16"), ("int16", "int8"), ("int16", "int32")):
+        case = on(matrix, partial(_product_then, lambda m, y, to=result: m.rescale(y, 0.01, to)))
+        yield Drawing(f"TOSA matmul to {result}", source, case, is_tosa=True)
     yield Drawing("TOSA exclusive or", "int32", _exclusive_or, is_tosa=True)
 
 

@@ -49,7 +49,7 @@ _LEANS = (-8, 8, 0, -2, 2, 0)
 _AS_WRITTEN = ReadOptions()
 _OTHER_ENDS = (
     "The compiled model has other inputs or outputs than the model. Name the model that it was "
-    "compiled from, and give --integer-io if it was compiled with that."
+    "compiled from, and give the --inputs, --outputs and --integer-io that it was compiled with."
 )
 
 

@@ -134,6 +134,17 @@ def _unsigned_ends(m, x):
     return [m.table(m.unsigned_rescale(y, "int8", "output")), m.elementwise("IDENTITY", x)]
 
 
+def _volume(m, x):
+    weights = m.weights((5, 2, 3, 2, x.shape[4]))
+    sums = m.sums_3d(x, weights, (2, 1, 2), (1, 2, 1, 1, 0, 0), (2, 1, 1))
+    return _relu(m, m.rescale(sums, channels=True))
+
+
+def _scattered(is_constant, m, x):
+    indices = (m.constant if is_constant else m.given)([[3, 1, 4], [0, 8, 7]], "int32")
+    return m.scatter(x, indices, m.input((2, 3, 8)))
+
+
 def _wide(code, m, x):
     amounts = m.constant(m.random.integers(1, 9, (1, 1, 1, x.shape[3])), "int32")
     return m.elementwise(code, m.cast(x, "int32"), amounts)
@@ -174,6 +185,9 @@ CASES = {
     ),
     "conv, after a slice": _sliced_for_stride,
     "linear": on((12, 1, 1, 20), lambda m, x: m.conv(x, 9, 1)),
+    "conv, over three axes": on((2, 6, 4, 6, 3), _volume),
+    "scatter": on((2, 9, 8), partial(_scattered, True)),
+    "average, padded and wide": lambda m, x: m.average_pool(x, (3, 10), pad=(1, 1, 4, 5)),
     "depthwise": lambda m, x: m.depthwise(x),
     "depthwise, multiplier": on((1, 6, 7, 3), lambda m, x: m.depthwise(x, 4)),
     "transposed conv, 2x2": lambda m, x: m.transposed_conv(x, 8, (2, 2), (2, 2)),
@@ -285,6 +299,7 @@ ONLY_U85 = {
     "logic": _connected,
     "all and any": lambda m, x: [m.reduce(name, _compared(m, x), 3) for name in ("ALL", "ANY")],
     "bitwise": _bitwise,
+    "scatter, by computed indices": on((2, 9, 8), partial(_scattered, False)),
     "divide": partial(_wide, "INTDIV"),
     "casts": lambda m, x: [m.cast(m.widen(x, 3), "int8"), m.cast(m.cast(x, "bool"), "int16")],
     "gather": on((2, 9, 8), lambda m, x: m.gather(x, m.constant([[3, 1], [0, 8]], "int32"))),

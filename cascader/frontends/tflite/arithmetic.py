@@ -263,7 +263,7 @@ def _division(node: Node) -> Reading:
 
 def _negation(node: Node) -> Reading:
     reading = _unary(layers.Unary(UnaryFunction.NEG), node)
-    if node.input(0).quantization is None:
+    if node.input(0).quantization is None or node.input(0).dtype == "int32":
         return reading
     return reading._replace(
         inexact="LiteRT negates the stored integers, and the NPU the values that they stand for"

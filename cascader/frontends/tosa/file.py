@@ -12,6 +12,7 @@ from cascader.errors import InputError
 from cascader.frontends.tflite.flatbuffer import MalformedError
 from cascader.frontends.tflite.node import OpaqueError, require
 from cascader.frontends.tosa import elementwise, schema, structural, windows
+from cascader.frontends.tosa.composites import expanded
 from cascader.frontends.tosa.model import TosaModel, TosaOperator
 from cascader.frontends.tosa.node import TosaNode
 from cascader.frontends.tosa.operands import simplify_operands
@@ -28,9 +29,7 @@ _FOLDING_ALLOWANCE_BYTES = 2**28
 _SHARED_CONSTANT_BYTES = 4096  # equal constants up to this size are one tensor
 _REASONS = {
     "WHILE_LOOP": "a plan has no loops: unroll it",
-    "CONV3D": "only convolutions over one or two axes are supported",
     "CUSTOM": "it is a custom operator",
-    "SCATTER": "writing by index is not supported",
 }
 
 
@@ -43,9 +42,8 @@ def network_of(model: TosaModel, name: str) -> Network:
         raise InputError(
             f"{name} is corrupt: in {reader.place}, {error}. Export it again."
         ) from None
-    return replace(
-        network, layers=tuple(simplify_operands([*with_wrapping_products(network.layers)]))
-    )
+    layers = expanded(network.layers, network.outputs)
+    return replace(network, layers=tuple(simplify_operands([*with_wrapping_products(layers)])))
 
 
 def _choice(result: Tensor, number: Tensor, *arms: Tensor) -> list[Layer]:

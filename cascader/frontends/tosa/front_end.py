@@ -1,11 +1,13 @@
 """A .tosa file. Its reference is the TOSA reference model."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 from cascader.errors import InputError
 from cascader.frontends.front_end import FrontEnd, Port, Reference, Tensors
 from cascader.frontends.tosa import reference
 from cascader.frontends.tosa.domains import input_bounds
+from cascader.frontends.tosa.editing import cut_model
 from cascader.frontends.tosa.file import network_of
 from cascader.frontends.tosa.model import TosaModel, read_tosa_model
 from cascader.graph.cascader_graph import CascaderGraph
@@ -26,7 +28,10 @@ class TosaFrontEnd(FrontEnd):
         return {index: model.tensors[index].values() for index in indices}
 
     def network(self) -> Network:
-        return network_of(self._records, str(self.model))
+        return replace(network_of(self._records, str(self.model)), notes=self._read[1])
+
+    def cut_file(self) -> bytes:
+        return self._records.data
 
     def reference(self) -> Reference:
         network = self.network()
@@ -47,8 +52,12 @@ class TosaFrontEnd(FrontEnd):
         run = partial(reference.run_reference, self._records, wanted)
         return Reference(reference.NAME, inputs, outputs, run)
 
-    @cached_property
+    @property
     def _records(self) -> TosaModel:
+        return self._read[0]
+
+    @cached_property
+    def _read(self) -> tuple[TosaModel, tuple[str, ...]]:
         model = read_tosa_model(self.model)
         if self.options.constants:
             raise InputError(f"--constants is for .te files; {self.model} holds its own constants.")
@@ -57,4 +66,4 @@ class TosaFrontEnd(FrontEnd):
                 f"{self.model} cannot take another input shape: TOSA fixes the size of every "
                 "tensor. Export the model at that shape."
             )
-        return model
+        return cut_model(model, self.options)

@@ -1,7 +1,5 @@
 """Decodes a .tosa file into plain records: integer tensors, and operators with producers first."""
 
-import graphlib
-import heapq
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +17,7 @@ from cascader.frontends.tosa import schema
 
 MAX_ELEMENTS = 2**29  # of one tensor
 
-OUTPUTS_SLOT = 4  # of a block
+INPUTS_SLOT, OUTPUTS_SLOT = 3, 4  # of a block
 _DEEPEST_NESTING = 16
 
 _Indices = tuple[int, ...]  # of tensors
@@ -142,7 +140,9 @@ class _Flattener:
                 raise MalformedError(f"there is no tensor {error}") from None
 
         if given is not None:
-            self._require_alike(named(block, 3), given, f"the inputs of {block.text(0)!r}")
+            self._require_alike(
+                named(block, INPUTS_SLOT), given, f"the inputs of {block.text(0)!r}"
+            )
             indices |= zip(block.texts(3), given, strict=True)
         for table in block.tables(1):
             operator = TosaOperator(*_code_and_attributes(table), named(table, 3), named(table, 4))
@@ -150,7 +150,7 @@ class _Flattener:
                 self._add_condition(operator, depth + 1)
             else:
                 self.operators.append(operator)
-        return named(block, 3), named(block, OUTPUTS_SLOT)
+        return named(block, INPUTS_SLOT), named(block, OUTPUTS_SLOT)
 
     def _add_condition(self, operator: TosaOperator, depth: int) -> None:
         if depth > _DEEPEST_NESTING:
@@ -236,19 +236,16 @@ def _producers_first(
     for index in (*outputs, *(index for operator in operators for index in operator.inputs)):
         if index not in origins:
             raise MalformedError(f"nothing computes {tensors[index].name!r}")
-    sorter = graphlib.TopologicalSorter(
-        {at: {origins[i] for i in each.inputs} - {given} for at, each in enumerate(operators)}
-    )
+    edges = [(origins[index], at) for at, each in enumerate(operators) for index in each.inputs]
+    if all(producer < reader for producer, reader in edges):  # as every exporter writes them
+        return list(operators)
+    import networkx
+
+    flow = networkx.DiGraph(edges)
+    flow.add_nodes_from(range(len(operators)))
     try:
-        sorter.prepare()
-    except graphlib.CycleError:
+        return [
+            operators[at] for at in networkx.lexicographical_topological_sort(flow) if at > given
+        ]
+    except networkx.NetworkXUnfeasible:
         raise MalformedError("an operator depends on its own result") from None
-    ordered: list[TosaOperator] = []
-    ready: list[int] = []
-    while sorter.is_active():
-        for position in sorter.get_ready():
-            heapq.heappush(ready, position)
-        position = heapq.heappop(ready)
-        ordered.append(operators[position])
-        sorter.done(position)
-    return ordered

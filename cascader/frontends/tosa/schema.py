@@ -51,7 +51,7 @@ _POOL: dict[str, _Field] = dict.fromkeys(("kernel", "stride", "pad"), _list)
 ATTRIBUTES: dict[str, dict[str, _Field]] = {
     **dict.fromkeys(("ARGMAX", "CONCAT", "REVERSE"), _AXIS),
     **dict.fromkeys((name for name in OPERATORS if name.startswith("REDUCE_")), _AXIS),
-    **dict.fromkeys(("CONV2D", "DEPTHWISE_CONV2D"), _CONVOLUTION),
+    **dict.fromkeys(("CONV2D", "CONV3D", "DEPTHWISE_CONV2D"), _CONVOLUTION),
     **dict.fromkeys(("AVG_POOL2D", "MAX_POOL2D"), _POOL),
     "TRANSPOSE_CONV2D": {"out_pad": _list, "stride": _list},
     "CLAMP": {"min_val": Table.data, "max_val": Table.data},

@@ -2,11 +2,14 @@
 
 import math
 
-from cascader.frontends.tflite.node import require
+from cascader.frontends.tflite.node import OpaqueError, require
+from cascader.frontends.tosa.composites import ReplaceRows
 from cascader.frontends.tosa.node import Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
 from cascader.operators import layers
 from cascader.operators.geometry import Extents
+
+_MOST_SCATTERED = 1 << 20
 
 
 def _moved(operator: layers.Operator, source: Tensor, shape: Extents | None = None) -> Meaning:
@@ -84,6 +87,19 @@ def _gather(node: TosaNode) -> Meaning:
     return Meaning(operator, (source, indices), (*indices.shape, depth), source.dtype)
 
 
+def _scatter(node: TosaNode) -> Meaning:
+    old, indices = node.input(0, rank=3), node.input(1, "int32", rank=2)
+    new, (batch, rows, depth) = node.input(2, old.dtype), old.shape
+    fits = indices.shape[0] == batch and new.shape == (*indices.shape, depth)
+    require(fits, f"{list(indices.shape)} indices do not take {list(new.shape)} into its input")
+    if indices.values is not None:
+        inside = indices.values.min() >= 0 and indices.values.max() < rows
+        require(inside, "an index is out of range")
+    if rows * batch * (1 if indices.is_constant else indices.shape[1]) > _MOST_SCATTERED:
+        raise OpaqueError(f"its rows times its indices are at most {_MOST_SCATTERED:,}")
+    return Meaning(ReplaceRows(), (old, indices, new), old.shape, old.dtype)
+
+
 READERS: dict[str, TosaReader] = {
     "IDENTITY": _identity,
     "RESHAPE": _reshape,
@@ -94,4 +110,5 @@ READERS: dict[str, TosaReader] = {
     "TILE": _tile,
     "CONCAT": _concat,
     "GATHER": _gather,
+    "SCATTER": _scatter,
 }

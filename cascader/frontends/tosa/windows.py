@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cascader.frontends.tflite.node import OpaqueError, require
 from cascader.frontends.tosa import schema
+from cascader.frontends.tosa.composites import Conv3D
 from cascader.frontends.tosa.node import INTEGERS, NARROW, Meaning, TosaNode, TosaReader
 from cascader.graph.tensor import Tensor
 from cascader.operators import layers
@@ -23,9 +24,9 @@ def _padding(node: TosaNode, name: str = "pad", least: int | None = 0) -> Paddin
     return Padding(top, left, bottom, right)
 
 
-def _weighted(node: TosaNode) -> tuple[Tensor, Tensor, Tensor, Rescale]:
-    source = node.input(0, *NARROW, rank=4)
-    weights, bias = node.input(1, "int8", rank=4), node.input(2, _SUMS[source.dtype], rank=1)
+def _weighted(node: TosaNode, rank: int = 4) -> tuple[Tensor, Tensor, Tensor, Rescale]:
+    source = node.input(0, *NARROW, rank=rank)
+    weights, bias = node.input(1, "int8", rank=rank), node.input(2, _SUMS[source.dtype], rank=1)
     values = node.constant(1, "weights")
     if zero_point := node.zero_point(4, "int8"):
         weights = _like(weights, values.astype(np.int16) - zero_point)
@@ -49,6 +50,23 @@ def _convolution(node: TosaNode) -> Meaning:
     steps = (*node.listed("stride", 2, 1), *node.listed("dilation", 2, 1))
     operator = kind(Window(*weights.shape[1:3], *steps), _padding(node), rescale=rescale)
     shape = operator.result_shape(source.shape, weights.shape)
+    return Meaning(operator, (source, weights, bias), shape, bias.dtype)
+
+
+def _convolution_3d(node: TosaNode) -> Meaning:
+    source, weights, bias, rescale = _weighted(node, 5)
+    (depth, taps, *size, inputs), (batch, planes, *image) = weights.shape, source.shape
+    require(inputs == source.shape[4], f"its weights take {inputs} channels")
+    (stride, *strides), (gap, *gaps) = node.listed("stride", 3, 1), node.listed("dilation", 3, 1)
+    front, back, top, bottom, left, right = node.listed("pad", 6, 0)
+    padding = Padding(top, left, bottom, right)
+    planar = layers.Conv2D(Window(*size, *strides, *gaps), padding, rescale=rescale)
+    spare = planes + front + back - (taps - 1) * gap - 1
+    require(spare >= 0, "its window is deeper than its input")
+    assert weights.values is not None
+    weights = _like(weights, np.moveaxis(weights.values, 1, 3).reshape(depth, *size, -1))
+    shape = (batch, *planar.result_shape((spare // stride + 1, *image), weights.shape))
+    operator = Conv3D(planar, taps, stride, gap, (front, back))
     return Meaning(operator, (source, weights, bias), shape, bias.dtype)
 
 
@@ -139,6 +157,7 @@ def _resize(node: TosaNode) -> Meaning:
 READERS: dict[str, TosaReader] = {
     "CONV2D": _convolution,
     "DEPTHWISE_CONV2D": _convolution,
+    "CONV3D": _convolution_3d,
     "TRANSPOSE_CONV2D": _transposed_convolution,
     "AVG_POOL2D": _pool,
     "MAX_POOL2D": _pool,

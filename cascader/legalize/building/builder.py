@@ -191,7 +191,9 @@ class Builder:
 
     def copy(self, source: Strided, destination: Strided) -> None:
         """Move elements unchanged between selections of one shape."""
-        dtype = constraints.npu_dtype(source.tensor)
+        if source.dtype == "int64":
+            source, destination = source.words(), destination.words()
+        dtype = source.taken_as or constraints.npu_dtype(source.tensor)
         require(dtype in constraints.NPU_DTYPES, f"the NPU does not copy {dtype}")
         if self.rearrange(source, destination):
             return
@@ -204,6 +206,8 @@ class Builder:
 
     def rearrange(self, source: Strided, destination: Strided) -> bool:
         """`copy`, if it transposes or reverses, and the NPU can do that as it stores."""
+        if source.tensor.dtype == "int64":
+            return False
         maps = arranging.rearranging_maps(source, destination) if self.has_u85 else None
         dtype = constraints.npu_dtype(source.tensor)
         pool = Operation(Kind.AVERAGE_POOL, dtype, dtype, output_scale=UNIT)

@@ -55,6 +55,11 @@ class Strided:
         strides[axis] *= step
         return Strided(self.tensor, tuple(shape), offset, tuple(strides), self.taken_as)
 
+    def words(self) -> Strided:
+        """Of int64: along a further axis, the low word of each element and then the high."""
+        strides = (*(2 * stride for stride in self.strides), 1)
+        return Strided(self.tensor, (*self.shape, 2), 2 * self.offset, strides, "int32")
+
     def flipped(self, axis: int) -> Strided:
         return self.narrowed(axis, self.shape[axis] - 1, self.shape[axis], -1)
 

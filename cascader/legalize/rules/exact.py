@@ -125,10 +125,12 @@ def binary(builder: Builder) -> None:
 @legalizes(UnaryFunction.ABS, UnaryFunction.CLZ, inputs=1)
 def magnitude(builder: Builder) -> None:
     layer = builder.operator(Unary)
+    (source, result), kind = activations.ends(builder), Kind[layer.function.name]
+    if not layer.rescale and source.dtype == "int32":  # which TFLite takes as it is stored
+        layer = builder.state(replace(layer, rescale=AS_IS))
     if not layer.rescale:
         activations.function(builder)
         return
-    (source, result), kind = activations.ends(builder), Kind[layer.function.name]
     (operand,) = layer.operands
     if kind is Kind.ABS and source.dtype == result.dtype != "int32" and operand.is_unscaled:
         operation = rescaling(Operation(kind, source.dtype, result.dtype), layer.rescale)

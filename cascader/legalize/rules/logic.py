@@ -7,7 +7,7 @@ from cascader.device.description import Device
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
-from cascader.legalize.building.constraints import npu_dtype, u85_limits
+from cascader.legalize.building.constraints import cast_limits, npu_dtype, u85_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale, value_range
 from cascader.legalize.building.strided import Strided
@@ -122,10 +122,42 @@ def select(builder: Builder) -> None:
     apply(builder, plain(Kind.XOR, dtype), chosen, b, result)
 
 
-@legalizes("cast", inputs=1, constraint=u85_limits)
+@legalizes("cast", inputs=1, constraint=cast_limits)
 def cast(builder: Builder) -> None:
-    """Narrowing keeps the low bits, as in C."""
     source, result = builder.input(), builder.output
+    if source.dtype == result.dtype:
+        builder.copy(Strided.of(source), Strided.of(result))
+    elif source.dtype == "int64":
+        _from_words(builder, Strided.of(source).viewed((-1,)).words(), result)
+    elif result.dtype == "int64":
+        _to_words(builder, source, Strided.of(result).viewed((-1,)).words())
+    else:
+        _cast(builder, source, result)
+
+
+def _from_words(builder: Builder, words: Strided, result: Tensor) -> None:
+    is_last = result.dtype == "int32"
+    low = Strided.of(result) if is_last else builder.temporary("low", result.shape, "int32")
+    if result.dtype == "bool":
+        apply(builder, plain(Kind.OR, "int32"), words[:, :1], words[:, 1:], low.viewed((-1, 1)))
+    else:
+        builder.copy(words[:, :1], low.viewed((-1, 1)))
+    if not is_last:
+        _cast(builder, low.tensor, result)
+
+
+def _to_words(builder: Builder, source: Tensor, words: Strided) -> None:
+    if source.dtype != "int32":
+        narrow, source = source, builder.temporary("low", source.shape, "int32").tensor
+        _cast(builder, narrow, source)
+    low = Strided.of(source).viewed((-1, 1))
+    builder.copy(low, words[:, :1])
+    negative = compute(builder, "negative", plain(Kind.MIN, "int32"), low, 0)
+    apply(builder, plain(Kind.MAX, "int32"), negative, -1, words[:, 1:])
+
+
+def _cast(builder: Builder, source: Tensor, result: Tensor) -> None:
+    """Narrowing keeps the low bits, as in C."""
     bits = 8 * result.element_bytes
     if result.dtype == "bool":
         _against_zero(builder, Kind.NE, source, result)

@@ -1,7 +1,9 @@
 """Pools, and reductions over whole axes."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,6 +47,9 @@ def pool2d(builder: Builder) -> None:
         elif rescale.scales:
             require(not any(layer.padding), "the NPU divides a padded pool by its own count")
             operation = rescaling(pool(Kind.AVERAGE_POOL, source.dtype), rescale)
+        elif _is_padded(read, write, y, x) and max(y.taps, x.taps) > _MAX_PADDED_AVERAGE:
+            _average_by_edges(builder, rescale, read, write, (y, x))
+            continue
         else:
             operation = average(read, write, y, x).but(
                 ifm_zero_point=rescale.input_zero_point, ofm_zero_point=rescale.output_zero_point
@@ -53,14 +58,39 @@ def pool2d(builder: Builder) -> None:
 
 
 def average(source: Strided, result: Strided, y: WindowAxis, x: WindowAxis) -> Operation:
+    scale = None if _is_padded(source, result, y, x) else reciprocal(y.taps * x.taps)
+    return pool(Kind.AVERAGE_POOL, source.dtype, scale)
+
+
+def _is_padded(source: Strided, result: Strided, y: WindowAxis, x: WindowAxis) -> bool:
     extents = zip((y, x), source.shape, result.shape, strict=False)
-    padded = any(a.before > 0 or (n - 1) * a.stride + a.taps > m for a, m, n in extents)
-    require(
-        not padded or max(y.taps, x.taps) <= _MAX_PADDED_AVERAGE,
-        f"a padded average is at most {_MAX_PADDED_AVERAGE}x{_MAX_PADDED_AVERAGE}, "
-        f"not {y.taps}x{x.taps}",
-    )
-    return pool(Kind.AVERAGE_POOL, source.dtype, None if padded else reciprocal(y.taps * x.taps))
+    return any(a.before > 0 or (n - 1) * a.stride + a.taps > m for a, m, n in extents)
+
+
+def _average_by_edges(
+    builder: Builder, rescale: Rescale, source: Strided, result: Strided, axes: Sequence[WindowAxis]
+) -> None:
+    """Each window that an edge cuts short is a smaller one without padding."""
+    rows, columns = map(_runs_inside, axes, source.shape, result.shape)
+    windows.require_few(len(rows) * len(columns))
+    for (ys, y), (xs, x) in itertools.product(rows, columns):
+        divided = replace(rescale, scales=(reciprocal(y.taps * x.taps),))
+        operation = rescaling(pool(Kind.AVERAGE_POOL, source.dtype), divided)
+        windows.slide(builder, operation, source, result[ys, xs], y, x)
+
+
+def _runs_inside(axis: WindowAxis, inputs: int, outputs: int) -> list[tuple[slice, WindowAxis]]:
+    """The outputs whose windows are whole, and each of the others alone."""
+    runs: list[tuple[slice, WindowAxis]] = []
+    for index in range(outputs):
+        start = index * axis.stride - axis.before
+        first, taps = max(start, 0), min(start + axis.taps, inputs) - max(start, 0)
+        require(taps > 0, "a window lies wholly in the padding")
+        if runs and runs[-1][1].taps == taps == axis.taps:
+            runs[-1] = slice(runs[-1][0].start, index + 1), runs[-1][1]
+        else:
+            runs.append((slice(index, index + 1), WindowAxis(taps, axis.stride, 1, -first)))
+    return runs
 
 
 def arranged(
