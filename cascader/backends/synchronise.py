@@ -169,4 +169,7 @@ class _Queues:
         ):
             return 0  # this kernel's accumulators take the banks of that one's table
         safe, allowed, _ = self.space.pairing(before, step)
-        return min(safe, allowed)
+        most, wrong = min(safe, allowed), self.npu.wrong_combinations
+        if wrong and self.space.combination(before, replace(step, block_dependency=most)) in wrong:
+            return 0
+        return most

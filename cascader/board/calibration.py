@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cascader.board.diagnosis import Diagnosis, diagnose, examination_behind, is_examination
 from cascader.board.examination import Syllabus
-from cascader.board.fitting import Fit, Measurement, figures_of, fit, relative_errors
+from cascader.board.fitting import FITTED_STEPS, Fit, Measurement, figures_of, fit, relative_errors
 from cascader.board.log import Evidence, as_word
 from cascader.board.opening import Trouble, call_cost
 from cascader.board.profiling import OUTCOMES, counted_cycles, describe_probe, profile_of
@@ -18,7 +18,6 @@ from cascader.device.description import Device, Margin
 from cascader.errors import InputError, VerificationError
 from cascader.program.plan_file import Entry, Plan
 
-_MOST_FITTED_STEPS = 400  # of one model: each trial of the fit times them all again
 _LEAST_FITTED = 8
 
 
@@ -113,12 +112,15 @@ def _take_examination(found: _Findings, device: Device, evidence: Evidence) -> N
         found.warnings.extend(f"The run at {run.place} is not used. {p.message}" for p in own[:1])
     evidence = Evidence([run for run, own in zip(evidence.runs, faults, strict=True) if not own])
     found.examinations.append(diagnose(made, evidence))
+    if not (cost := call_cost(evidence)):
+        return
+    found.call_cycles.append(cost.cycles)
     for (exercise, is_held_out), trials in made.timed:
-        counts = [cycles for trial in trials if (cycles := counted_cycles(evidence, trial, 1))]
-        if counts:
-            cycles = median(counts)  # which one run that an interrupt held up does not move
-            found.measurements.append(Measurement(exercise.program, cycles, is_held_out))
-    found.call_cycles.extend(cost.cycles for cost in [call_cost(evidence)] if cost)
+        readings = (each for trial in trials for each in evidence.readings(trial))
+        if counts := sorted(cost.split(each, 1) for each in readings if each.is_right):
+            # Less the two extremes, in case an interrupt has held one run up.
+            own, overhead = np.mean(counts[1:-1] or counts, axis=0).tolist()
+            found.measurements.append(Measurement(exercise.program, own, is_held_out, overhead))
 
 
 def _take_model(found: _Findings, device: Device, plan: Plan, evidence: Evidence) -> None:
@@ -131,7 +133,7 @@ def _take_model(found: _Findings, device: Device, plan: Plan, evidence: Evidence
     if faults:
         raise VerificationError(f"There is a fault in {describe_probe(evidence)}. {faults[0]}")
     found.warnings.extend(each.message for each in profile.problems)
-    stopped, count, room = stopped_run(plan), len(plan.cascades), _MOST_FITTED_STEPS
+    stopped, count, room = stopped_run(plan), len(plan.cascades), FITTED_STEPS
     for number, program in enumerate([*map(stopped.of_cascade, range(count)), plan.program]):
         if cycles := counted_cycles(evidence, trial_of(number), calls_in(program)):
             is_fitted = number % 2 == 0 and number < count and len(program.steps) <= room

@@ -23,6 +23,7 @@ from cascader.operators.npu import COMPARISONS, READS_ALL_CHANNELS
 from cascader.program.steps import NpuStep
 
 _ATTEMPTS = 24
+_FEW = 2  # programs, in which two combinations may well meet by chance each time
 _TELLING_BYTES = 4  # different values in a result, short of which it says too little
 
 
@@ -112,10 +113,9 @@ class Coverage:
             users = [
                 each.combinations for each in self.specimens if combination in each.combinations
             ]
-            if users:
+            if 0 < len(users) <= _FEW:
                 companions = frozenset.intersection(*users) - {combination}
-                if rare := {each for each in companions if self._uses[each] <= 2}:
-                    yield from self._made_for(combination, self._allowed, rare)
+                yield from self._made_for(combination, self._allowed, companions)
 
     def _made_for(
         self, combination: str, allowed: Collection[str], shunned: Collection[str] = ()
@@ -124,7 +124,7 @@ class Coverage:
         if not (wanted := ingredient(combination)):
             return
         fitting = [each for each in self._pantry if _agree(wanted, each)]
-        for attempt in range(4 if shunned else _ATTEMPTS):
+        for attempt in range(2 if shunned else _ATTEMPTS):
             recipe = blend([wanted, *self._ordered(fitting, attempt, shunned)])
             try:
                 found = self._rehearsed(specimen(self._device, recipe, combination), allowed)

@@ -19,6 +19,7 @@ from cascader.program.timeline import time_program
 
 Floats = NDArray[np.float64]
 
+FITTED_STEPS = 400  # about the most of one model that is quick: each try times them all again
 _BUSES = ("sram_bus", "constant_bus", "arena_bus")
 # In the order in which they are given back to the vendor's value, where either of two would do.
 _READS = ("max_reads", "read_latency_cycles", "bytes_per_cycle")
@@ -35,6 +36,7 @@ class Measurement(NamedTuple):
     program: Program
     cycles: float
     is_held_out: bool
+    overhead_cycles: float = 0  # that were taken off its count, and left their noise behind
 
 
 class Figure(NamedTuple):
@@ -63,12 +65,17 @@ def relative_errors(device: Device, measurements: Sequence[Measurement]) -> Floa
     return np.array([time_program(m.program, device).cycles / m.cycles - 1 for m in measurements])
 
 
+def rough_fit(device: Device, measurements: Sequence[Measurement]) -> Device:
+    """Figures that give these cycles, though they may not be the only ones that do."""
+    problem = _LeastSquares(device, measurements)
+    return problem.device_at(problem.with_speeds_solved(), is_final=True)
+
+
 def fit(device: Device, measurements: Sequence[Measurement]) -> Fit:
     problem = _LeastSquares(device, measurements)
     free = list(range(len(problem.figures)))
     # Limits on outstanding transfers can mimic a latency, so they are freed last.
-    speeds = [n for n in free if not problem.figures[n].field.startswith("max_")]
-    best = problem.solved(problem.solved(np.zeros(len(free)), speeds), free)
+    best = problem.solved(problem.with_speeds_solved(), free)
     spare = max(len(measurements) - len(free), 1)
     bar = _SIGNIFICANT * max(problem.misfit(best) / spare, _LEAST_NOISE**2)
     for index in tuple(free):
@@ -98,6 +105,7 @@ class _LeastSquares:
     def __init__(self, device: Device, measurements: Sequence[Measurement]) -> None:
         self.device, self.measurements, self.figures = device, measurements, figures_of(device)
         self._given = np.array([getattr(getattr(device, b), field) for b, field in self.figures])
+        self._trust = np.array([m.cycles / (m.cycles + m.overhead_cycles) for m in measurements])
         self._known: dict[bytes, Floats] = {}
 
     def _values(self, point: Floats) -> Floats:
@@ -123,11 +131,15 @@ class _LeastSquares:
     def residuals(self, point: Floats) -> Floats:
         if (key := point.tobytes()) not in self._known:
             errors = np.log1p(relative_errors(self.device_at(point), self.measurements))
-            self._known[key] = np.concatenate([errors, _PULL * point])
+            self._known[key] = np.concatenate([errors * self._trust, _PULL * point])
         return self._known[key]
 
     def misfit(self, point: Floats) -> float:
         return float(np.square(self.residuals(point)).sum())
+
+    def with_speeds_solved(self) -> Floats:
+        speeds = [n for n, each in enumerate(self.figures) if not each.field.startswith("max_")]
+        return self.solved(np.zeros(len(self.figures)), speeds)
 
     def solved(self, point: Floats, free: list[int]) -> Floats:
         for _ in range(4):

@@ -114,19 +114,26 @@ def read_logs(paths: Sequence[StrPath]) -> dict[str, Evidence]:
 
 def parse_log(text: str, name: str) -> list[ProbeRun]:
     runs: list[ProbeRun] = []
+    damaged: list[int] = []  # the lines since the last whole one
     for number, found in _lines(text):
         run = runs[-1] if runs and not runs[-1].has_ended else None
         if found is None:
-            if run:  # before a run, it is only a first line that was cut
-                run.damage.append(f"{name}:{number} is damaged.")
-                run.sequence, run.unfinished = run.sequence + 1, None
+            damaged.append(number)
+            if run:  # whatever it had started, it got further
+                run.unfinished = None
             continue
         fingerprint, sequence = found[2], int(found[3])
+        # Between runs, a broken line is only where a reset or the capture cut in.
         if not run or run.fingerprint != fingerprint or sequence < run.sequence:
             runs.append(run := ProbeRun(fingerprint, name, number))
         elif sequence > run.sequence + 1:
-            run.damage.append(f"A line before {name}:{number} is damaged or missing.")
+            run.damage += [f"{name}:{each} is damaged." for each in damaged] or [
+                f"A line before {name}:{number} is damaged or missing."
+            ]
         run.take(sequence, *found[4].split())
+        damaged = []
+    if runs and not runs[-1].has_ended:
+        runs[-1].damage += [f"{name}:{each} is damaged." for each in damaged]
     if "\0".join(TAG) in text:
         raise InputError(f"{name} is UTF-16 text. Save it as UTF-8.")
     if not runs:

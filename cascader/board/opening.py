@@ -13,7 +13,7 @@ from cascader.device.description import Device
 from cascader.program.plan_file import Entry
 
 _EMPTY_CALL, _FLASH, _FAST_MEMORY = range(3)
-_MORE_EMPTY_CALLS = range(3, 7)
+_MORE_EMPTY_CALLS = range(3, 10)
 _NPUS = dict(enumerate(npu_names(), start=_MORE_EMPTY_CALLS.stop))
 OPENING_TRIALS = _MORE_EMPTY_CALLS.stop + len(_NPUS)
 
@@ -43,11 +43,15 @@ class CallCost(NamedTuple):
     cycles: float
     active_cycles: float
 
-    def taken_from(self, reading: Reading, calls: int = 1) -> float:
-        """The cycles of the NPU's own work. Firmware's hooks may have taken the event counters."""
-        if 0 < reading.active_cycles < 1.25 * reading.cycles:
-            return max(reading.active_cycles - calls * self.active_cycles, 1)
-        return max(reading.cycles - calls * self.cycles, 1)
+    def split(self, reading: Reading, calls: int) -> tuple[float, float]:
+        """A count of cycles, as the NPU's own work and what its calls add to that.
+
+        The NPU's active cycles are the closer count, unless firmware has taken their counter.
+        """
+        is_counted = 0 < reading.active_cycles < 1.25 * reading.cycles
+        count = reading.active_cycles if is_counted else reading.cycles
+        overhead = calls * (self.active_cycles if is_counted else self.cycles)
+        return max(count - overhead, 1), overhead
 
 
 def add_opening(script: Script, fast_bytes: int) -> None:

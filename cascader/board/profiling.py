@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from statistics import fmean
 from typing import Literal
 
 from cascader.backends.proven import combinations_by_step
+from cascader.board.fitting import FITTED_STEPS, Measurement, rough_fit
 from cascader.board.log import Evidence
 from cascader.board.opening import Problem, Trouble, call_cost, is_refused, opening_problems
 from cascader.board.stops import (
@@ -19,6 +21,7 @@ from cascader.board.stops import (
 from cascader.device.memory import Memory
 from cascader.errors import InputError
 from cascader.program.plan_file import Entry, Plan
+from cascader.program.steps import Program
 from cascader.program.timeline import time_program
 
 Outcome = Literal["right", "wrong", "refused", "hung", "unknown"]
@@ -110,7 +113,7 @@ def profile_of(plan: Plan, evidence: Evidence) -> Profile:
     *counted, unbroken = (
         counted_cycles(evidence, trial_of(n), calls_in(each)) for n, each in enumerate(programs)
     )
-    measured = _without_stops(plan, counted, [each.cycles for each in timelines], unbroken)
+    measured = _without_stops(plan, programs[:-1], counted, unbroken)
     word, cascades = plan.device.npu.port_bytes, []
     for number, (cascade, timeline) in enumerate(zip(plan.cascades, timelines, strict=True)):
         beats = [reading[-3:] for reading in evidence.readings(trial_of(number))]
@@ -151,21 +154,30 @@ def counted_cycles(evidence: Evidence, trial: int, calls: int) -> float | None:
     readings = [each for each in evidence.readings(trial) if not each.refused]
     if not (readings and (cost := call_cost(evidence))):
         return None
-    return fmean(cost.taken_from(each, calls) for each in readings) if calls else 0
+    return fmean(cost.split(each, calls)[0] for each in readings) if calls else 0
 
 
 def _without_stops(
-    plan: Plan, counted: list[float | None], estimated: list[int], unbroken: float | None
+    plan: Plan, programs: list[Program], counted: list[float | None], unbroken: float | None
 ) -> list[float | None]:
     """Each cascade's share of the unbroken run.
 
-    A stop drains the pipeline, and makes a cascade wait for what it fetches for later ones. The
-    estimates with stops and without say how much of each count that is. The unbroken run says
-    how much it is in all.
+    A stop drains the pipeline, and makes a cascade wait for what it fetches for later ones. How
+    much of a count that is depends on the board's true figures, so those are first fitted to the
+    counts. The timeline with stops and without then gives each share, and the unbroken run the sum.
     """
+    timed = (Measurement(own, n, False) for own, n in zip(programs, counted, strict=True) if n)
+    by_size = sorted(timed, key=lambda each: len(each.program.steps))
+    sizes = accumulate((len(each.program.steps) for each in by_size), initial=0)
+    quick = [each for each, before in zip(by_size, sizes, strict=False) if before < FITTED_STEPS]
+    device = rough_fit(plan.device, quick) if quick else plan.device
+    charged = time_program(plan.program, device).charged.tolist()
+    by_part: Counter[int | None] = Counter()
+    for step, cycles in zip(plan.steps, charged, strict=True):
+        by_part[step.part] += cycles
     shares = [
-        cycles and cycles * cascade.cycles / with_stops
-        for cycles, cascade, with_stops in zip(counted, plan.cascades, estimated, strict=True)
+        count and count * sum(by_part[p] for p in cascade.parts) / time_program(own, device).cycles
+        for count, cascade, own in zip(counted, plan.cascades, programs, strict=True)
     ]
     known = [each for each in shares if each is not None]
     scale = unbroken / sum(known) if unbroken and len(known) == len(shares) and sum(known) else 1

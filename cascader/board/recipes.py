@@ -94,6 +94,8 @@ def _width(clauses: list[str], kind: str, bits: str) -> Recipe:
     recipe = {**_of(kind), "ifm_bits": int(bits)}
     if {"part kernel", "depth first"} & set(clauses):
         formats = {"sparse": "sparse" in clauses, "fast": "fast weights" in clauses}
+        if formats["fast"]:  # which spell out their padding, and take much flash in a large window
+            recipe |= {"window": (), "padded": False, "ifm_layout": "NHWC", "ofm_layout": "NHWC"}
         return {**recipe, **formats, "part_kernel": "part kernel" in clauses}
     one_scaled = _after(clauses, "one operand scaled with ")
     return {

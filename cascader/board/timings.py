@@ -11,15 +11,16 @@ from cascader.containers.c.self_test import Stimulus
 from cascader.device.cycles import best_blocks
 from cascader.device.description import Device
 from cascader.device.job import Job, Operand
-from cascader.device.memory import BRICK, Layout, Memory
+from cascader.device.memory import ALIGNMENT, BRICK, Layout, Memory
 from cascader.operators.geometry import POINT, Padding, Shape, Window
 from cascader.operators.npu import BINARY, WEIGHTED, Filter, Kind, Operation, Scale
 from cascader.program.steps import TABLE_BUFFER, DmaStep, FeatureMap, NpuStep, Span, Step
 
 LONG_BYTES = 16 << 10  # of a transfer whose latency hardly counts, unless SRAM is short
-_SHORT_BYTES = 64
+_SHORT_BYTES, _LONGER_BYTES = 64, 512
 _TABLE_BYTES = 256
 _IN_A_ROW = 24  # short transfers, against which the start and the stop hardly count
+_STRIPES = 4
 _THIN = 4  # channels of a pixel that takes a burst of its own
 
 _Make = Callable[["_Timing", Memory, Memory], list[Step]]  # from a source to a destination
@@ -61,7 +62,14 @@ def timed_exercises(device: Device, most_bytes: int) -> Iterator[Timed]:
     size = min(LONG_BYTES, most_bytes // 4 // 1024 * 1024)
     writable = list(dict.fromkeys((Memory.SRAM, device.arena)))
     reading: list[_Make] = [_long_copy, _short_copies, _table_loads, _gather, _two_readers]
-    writing: list[_Make] = [_scatter, _small_blocks, _long_copy, _short_copies]
+    writing: list[_Make] = [
+        _scatter,
+        _small_blocks,
+        _tiny_steps,
+        _longer_copies,
+        _long_copy,
+        _short_copies,
+    ]
     for source in (Memory.FLASH, *writable):
         for make in reading:
             yield Timed(_Timing(device, size).made(make, source, Memory.SRAM), False)
@@ -117,7 +125,7 @@ class _Timing:
         )
 
     def layer(self, layer: _Layer, memory: Memory, is_prefetched: bool) -> list[Step]:
-        """Twice over, as two stripes would be."""
+        """Several times over, as its stripes would be."""
         kind, shape, depth, taps, stride, layout = layer
         window = Window(taps, taps, stride, stride)
         edge = (taps - 1) // 2
@@ -132,14 +140,14 @@ class _Timing:
         ifm2 = self.bench.feature_map(memory, shape, "int8", layout) if kind in BINARY else None
         step = replace(self.kernel(operation, ifm, ofm, ifm2), padding=Padding(*[edge] * 4))
         if kind not in WEIGHTED:
-            return [step, step]
+            return [step] * _STRIPES
         step = self.bench.weighted(step, _filter(layer))
         if not is_prefetched:
-            return [step, step]
+            return [step] * _STRIPES
         copies = {s: self.bench.span(Memory.SRAM, s.length) for s in (*step.scales, *step.weights)}
         weights, scales = (tuple(copies[s] for s in each) for each in (step.weights, step.scales))
         step = replace(step, weights=weights, scales=scales)
-        return [*(DmaStep(*ends) for ends in copies.items()), step, step]
+        return [*(DmaStep(*ends) for ends in copies.items()), *[step] * _STRIPES]
 
 
 def _filter(layer: _Layer) -> Filter:
@@ -155,28 +163,36 @@ _COPY = Operation(Kind.AVERAGE_POOL, "int8", "int8", POINT)
 
 def _long_copy(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
     """Bandwidth, as far as one reader can use it."""
-    return [DmaStep(timing.data(source), timing.data(destination))] * 2
+    return [DmaStep(timing.data(source), timing.data(destination))] * _STRIPES
 
 
-def _pieces(timing: _Timing, source: Memory, size: int) -> list[Span]:
-    """In flash they lie apart, so that a cache cannot hide its latency. Elsewhere they are all
-    one, since new addresses would take more commands, and those come from flash."""
-    whole, apart = timing.data(source), (timing.size - size) // _IN_A_ROW // 16 * 16
-    return [
-        Span(whole.buffer, n * apart * (source is Memory.FLASH), size) for n in range(_IN_A_ROW)
-    ]
+def _in_a_row(timing: _Timing, source: Memory, target: Span) -> list[Step]:
+    """Copies from places in flash that lie apart, so that a cache cannot hide its latency. In other
+    memories they are all one, since new addresses would take more commands."""
+    buffer, size = timing.data(source).buffer, target.length
+    apart = (timing.size - size) // _IN_A_ROW // ALIGNMENT * ALIGNMENT * (source is Memory.FLASH)
+    return [DmaStep(Span(buffer, n * apart, size), target) for n in range(_IN_A_ROW)]
 
 
 def _short_copies(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
     """The latencies of a read and a write. Each copy waits for the last, which it replaces."""
-    target = timing.bench.span(destination, _SHORT_BYTES)
-    return [DmaStep(piece, target) for piece in _pieces(timing, source, _SHORT_BYTES)]
+    return _in_a_row(timing, source, timing.bench.span(destination, _SHORT_BYTES))
+
+
+def _longer_copies(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+    """The same, for a flash so slow that short ones would only wait for their commands."""
+    return _in_a_row(timing, source, timing.bench.span(destination, _LONGER_BYTES))
 
 
 def _table_loads(timing: _Timing, source: Memory, _: Memory) -> list[Step]:
     """The latency of a read alone."""
-    table = Span(TABLE_BUFFER, 0, _TABLE_BYTES)
-    return [DmaStep(piece, table) for piece in _pieces(timing, source, _TABLE_BYTES)]
+    return _in_a_row(timing, source, Span(TABLE_BUFFER, 0, _TABLE_BYTES))
+
+
+def _tiny_steps(timing: _Timing, _: Memory, memory: Memory) -> list[Step]:
+    """Both latencies, with fewest commands: each step takes the last one's result, in place."""
+    pixel = timing.over(timing.bench.span(memory, BRICK), Shape(1, 1, BRICK), BRICK)
+    return [timing.kernel(_COPY, pixel, pixel)] * (2 * _IN_A_ROW)
 
 
 def _thin(timing: _Timing, memory: Memory) -> FeatureMap:
@@ -186,13 +202,17 @@ def _thin(timing: _Timing, memory: Memory) -> FeatureMap:
 def _gather(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
     """How many reads may be outstanding: each pixel is one."""
     ifm = _thin(timing, source)
-    return [timing.kernel(_COPY, ifm, timing.over(timing.data(destination), ifm.shape, _THIN))] * 2
+    return [
+        timing.kernel(_COPY, ifm, timing.over(timing.data(destination), ifm.shape, _THIN))
+    ] * _STRIPES
 
 
 def _scatter(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
     """Likewise for writes."""
     ofm = _thin(timing, destination)
-    return [timing.kernel(_COPY, timing.over(timing.data(source), ofm.shape, _THIN), ofm)] * 2
+    return [
+        timing.kernel(_COPY, timing.over(timing.data(source), ofm.shape, _THIN), ofm)
+    ] * _STRIPES
 
 
 def _two_readers(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
+from cascader.checker.bare import run_payload
 from cascader.options import ReadOptions
 from tests.support.commands import run, words
 from tests.support.firmware import check_on_target, generate, saved
-from tests.support.npu import run_payload
 from tests.support.target import SOURCES, WARNINGS, Target, tool
 from tests.support.tflite_models import ModelBuilder
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+from cascader.checker.bare import run_payload
 from cascader.commands.self_testing import make_self_test
 from cascader.device.config import as_device
 from cascader.frontends.loader import front_end_of
@@ -13,7 +14,6 @@ from cascader.frontends.tflite.litert import LiteRt
 from cascader.options import ReadOptions
 from tests.support.commands import run, words
 from tests.support.firmware import generate, saved
-from tests.support.npu import run_payload
 from tests.support.target import SOURCES, WARNINGS, Target, tool
 from tests.support.tflite_models import ModelBuilder
 

@@ -18,7 +18,7 @@ import numpy as np
 import tflite
 from tflite_micro.python.tflite_micro import _runtime, runtime
 
-from tests.support.npu import run_payload
+from cascader.checker.bare import run_payload
 
 AMPLE_BYTES = 1 << 26
 _LIBRARY = ctypes.CDLL(_runtime.__file__)

@@ -6,7 +6,7 @@ from itertools import accumulate
 import flatbuffers
 import numpy as np
 
-from tests.support.npu import run_payload
+from cascader.checker.bare import run_payload
 from tests.support.tosa_models import Table, write
 
 FAST_BYTES = 384 << 10  # which the firmware supplies, and no delegate states

@@ -35,11 +35,18 @@ class Hang(Exception):
     """For a faulty NPU to raise. Nothing more is printed."""
 
 
-def built(source, family="u55", flags=()):
+def built(source, family="u55"):
     """`source` is a probe.c."""
     library = source.with_name(f"probe-{os.urandom(4).hex()}.so")  # a name is only loaded once
-    options = ["-std=c11", "-O1", "-shared", "-fPIC", f"-DETHOS{family.upper()}", *flags]
-    includes = ["-I", SOURCES, "-I", DRIVER, *cache_flags("PROBE")]
+    options = ["-std=c11", "-shared", "-fPIC", f"-DETHOS{family.upper()}"]
+    includes = [
+        "-I",
+        SOURCES,
+        "-I",
+        DRIVER,
+        *cache_flags("PROBE"),
+        "-DPROBE_FIRST_TRIAL=first_trial",
+    ]
     tool("gcc", *options, *WARNINGS, *includes, source, DRIVER / "driver.c", "-o", library)
     return ctypes.CDLL(str(library)), macros_of(source.with_suffix(".h"))["ARENA_BYTES"]
 
@@ -98,10 +105,6 @@ class _Cached:
         )
 
 
-def _correct(npu, steps, regions):
-    run_steps(npu, steps, regions)
-
-
 @dataclass
 class StandIn:
     device: Device  # its true NPU and figures
@@ -114,9 +117,9 @@ class StandIn:
     counts_events: bool = True
     # Faults, and shortcuts: what is fetched for a payload, and what runs its steps on the regions.
     fetch: object = bytes
-    npu: object = _correct
+    npu: object = run_steps
 
-    def log(self, probe):
+    def log(self, probe, first_trial=0):
         """The text that the probe prints. `status` is then what it returned."""
         library, arena_bytes = probe
         self._random, self._lines, self._is_hung, self._errors = (
@@ -135,6 +138,7 @@ class StandIn:
         hooks = {"on_invoke": _Invoke(self._invoke), "on_cache": _Cache(self._maintain)}
         for name, hook in hooks.items():
             c_void_p.in_dll(library, name).value = ctypes.cast(hook, c_void_p).value
+        c_int.in_dll(library, "first_trial").value = first_trial
         self.status = library.probe_run(None, c_void_p(self._arena.address), _Print(self._print))
         if self._errors:
             raise self._errors[0]

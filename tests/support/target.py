@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.npu import run_payload
+from cascader.checker.bare import run_payload
 
 SOURCES = Path(__file__).parent / "target_c"
 WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror"]

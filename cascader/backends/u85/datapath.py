@@ -88,6 +88,20 @@ def input_slice(npu: Npu, element_bytes: int, dataflow: Dataflow) -> int:
 
 
 def micro_blocks(npu: Npu, demand: Demand) -> tuple[Shape, ...]:
+    """Less those that were wrong on this board, if that leaves any."""
+    usable = _suited(npu, demand)
+    if not npu.wrong_combinations:
+        return usable
+    unit = "elementwise" if demand.kind in ELEMENTWISE else demand.kind
+    work = f"{unit} of {8 * demand.element_bytes} bits in micro-blocks of"
+    phrases = (f"{work} {'x'.join(map(str, each))} on {npu.macs_per_cycle} MACs" for each in usable)
+    sound = (
+        m for m, said in zip(usable, phrases, strict=True) if said not in npu.wrong_combinations
+    )
+    return tuple(sound) or usable
+
+
+def _suited(npu: Npu, demand: Demand) -> tuple[Shape, ...]:
     if demand.kind in ELEMENTWISE:
         return npu.micro_blocks
     shallow = tuple(micro for micro in npu.micro_blocks if micro.depth < BRICK)
@@ -134,4 +148,7 @@ def other_formats(
     order = weights.ordering(npu, operation, usual_dataflow(npu, operation, filter.shape[3]))
     if size := order.fast_bytes(filter.weights):
         formats.append(WeightFormat(size / filter.shape[0], fast=True))
-    return tuple(formats)
+    wrong = {clause for each in npu.wrong_combinations for clause in each.split(", ")}
+    return tuple(
+        each for each in formats if ("fast weights" if each.fast else "sparse") not in wrong
+    )

@@ -8,7 +8,7 @@
 
 int (*on_invoke)(const void *payload, int bytes, uint64_t *bases, const size_t *sizes, uint64_t *counts);
 void (*on_cache)(int cleans, const void *address, size_t bytes);
-int power_requests;
+int power_requests, first_trial;
 
 static struct {
     uint32_t enabled, types[4], events[4];

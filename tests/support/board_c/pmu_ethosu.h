@@ -5,6 +5,8 @@
 
 #include "ethosu_driver.h"
 
+extern int first_trial; /* so that one build can start anywhere */
+
 #define ETHOSU_PMU_CCNT_Msk (1UL << 31)
 
 /* In the order in which `stand_in.py` counts, after the cycles. */
