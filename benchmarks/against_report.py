@@ -3,7 +3,7 @@
     python -m benchmarks.against_report tflite|tosa [--models 1200] [--first 0] [--only CODE]
 
 Each model is drawn from its seed, and goes to the U55, the U65 or the U85. Our Parts are evaluated
-against the reference, and one model in twenty is also planned, compiled and verified. Where we
+against the reference, and one model in nineteen is also planned, compiled and verified. Where we
 decline, Vela compiles the model and its file is verified. It exits with 1 on a wrong result, and on
 a gap that docs/operators.md does not list.
 """
@@ -34,7 +34,6 @@ from cascader.options import ReadOptions
 from tests.support.raw_runtime import run_call
 
 DEVICES = ("ethos-u55-128", "ethos-u85-256", "ethos-u65-256", "ethos-u85-512")
-COMPILED_EVERY = 20
 _PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
 
@@ -83,7 +82,7 @@ def is_exact_from_vela(path, device, code, sample):
         return "can time but not replay" in str(error)  # then it has the benefit of the doubt
 
 
-def outcome(form, seed, folder, listed):
+def outcome(form, seed, folder, listed, compiles):
     """Its kind, and what to print of it."""
     module = drawn_tosa if form == "tosa" else drawn_tflite
     device = as_device(DEVICES[seed // len(module.OPERATORS) % len(DEVICES)])
@@ -92,7 +91,7 @@ def outcome(form, seed, folder, listed):
     path.write_bytes(sample.data if sample else model)
     about = f"seed {seed}, {code} on {device.name}"
     try:
-        reason = ours(path, device, sample, seed % COMPILED_EVERY == 0)
+        reason = ours(path, device, sample, compiles)
     except Exception as error:
         return "wrong", f"{about}: {error!r:.300}"
     if reason in (None, "no reference"):
@@ -109,6 +108,7 @@ def main():
     parser.add_argument("--models", type=int, default=1200)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--only", nargs="+", metavar="CODE", help="skip the other operators")
+    parser.add_argument("--compile-every", type=int, default=19, metavar="N")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     import_module("ai_edge_litert.interpreter")  # once, and not in each child that runs it
@@ -117,7 +117,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(arguments.first, arguments.first + arguments.models):
             if not arguments.only or table[seed % len(table)][0] in arguments.only:
-                kind, line = outcome(arguments.form, seed, Path(folder), listed)
+                compiles = seed % arguments.compile_every == 0
+                kind, line = outcome(arguments.form, seed, Path(folder), listed, compiles)
                 counts[kind] += 1
                 if line:
                     print(f"{kind}: {line}", flush=True)
