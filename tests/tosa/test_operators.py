@@ -156,3 +156,16 @@ def _random_moves(m, x):
 @pytest.mark.parametrize("seed", range(60))
 def test_any_order_of_axes_keeps_the_values(saved, seed):
     exact_parts(*saved(on((1, 4, 4, 6), _random_moves), seed=seed))
+
+
+@pytest.mark.parametrize("device", [U55, U85])
+@pytest.mark.parametrize("axes", [(1, 2, 3), (2, 3)])
+def test_a_wide_sum_over_the_last_axes_is_one_over_channels(saved, axes, device):
+    def case(m, x):
+        total = m.widen(x)
+        for axis in axes:
+            total = m.reduce("SUM", total, axis)
+        return total
+
+    (part,) = exact_parts(*saved(on((1, 4, 8, 16), case)), device)
+    assert part.task.reads[0].shape.depth >= 8 * 16

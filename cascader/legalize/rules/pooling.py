@@ -210,6 +210,10 @@ def total(
         builder.copy(moved, copy)
         result = Strided.of(output).viewed((1, -1, 1))
         source = copy.viewed((*result.shape[:2], -1))
+    rows, terms, depth = source.shape
+    is_one_lane = depth == 1 and result.shape == (rows, 1, 1) and terms <= MAX_EXTENT
+    if is_one_lane and source.dtype != result.dtype:  # as channels, the terms fill every lane
+        source = source.reshaped((rows, 1, terms)) or source
     sum_map(builder, source, result, rescale)
 
 
