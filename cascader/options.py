@@ -107,6 +107,7 @@ Technique = Literal[
     "dead-channels",
 ]  # fmt: skip
 BufferChoice = Literal["auto", "rolling", "recompute"]
+CopFormat = Literal["COP1", "COP2"]
 Goal = Literal["performance", "balanced", "size"]
 MOST_EFFORT = 3
 FORMAT = forms.one_of("format", Literal["tflite", "raw", "c"])  # the containers that are files
@@ -147,6 +148,13 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     separate_io_regions: Annotated[
         bool, Flag("Keep the model's inputs and outputs apart from the plan.")
     ] = False
+    cop_format: Annotated[
+        CopFormat,
+        Flag(
+            "The driver's payload. Linux needs COP2 with --separate-io-regions. Default: COP1.",
+            forms.one_of("payload format", CopFormat),
+        ),
+    ] = "COP1"
     keep_inputs: Annotated[bool, Flag("Never write over the model's inputs.")] = False
     effort: Annotated[
         int, Flag("Search more widely, and for longer. Default: 1.", forms.count(1, MOST_EFFORT))
@@ -179,6 +187,11 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     ] = None
     # As in Vela's files, which then give wrong results if the driver has no fast memory.
     overlay_fast_memory: bool = False
+
+    @property
+    def packs_operands(self) -> bool:
+        """Whether each call of the NPU has its inputs in one region, and its outputs in another."""
+        return self.separate_io_regions and self.cop_format == "COP2"
 
     @property
     def flags_for_c(self) -> list[str]:

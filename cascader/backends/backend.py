@@ -26,7 +26,7 @@ class Encoder(Protocol):
     ORDER: list[str]  # in which commands are written
     RESENT: frozenset[str]  # registers that a chain leaves undefined
 
-    def identity(self, npu: Npu) -> tuple[int, int]:
+    def identity(self, npu: Npu, is_second_format: bool) -> tuple[int, int]:
         """The configuration and the architecture's version, which the driver checks."""
 
     def opening(self, npu: Npu) -> bytes: ...

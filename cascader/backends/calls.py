@@ -1,14 +1,19 @@
 """A program as its runtime sees it: calls of the driver, CPU steps, and the tensors they share."""
 
-from collections.abc import Iterator, Mapping
-from itertools import groupby
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from cascader.device.memory import Memory
+from cascader.device.memory import ALIGNMENT, Memory
+from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import CpuPart, is_resource
 from cascader.graph.tensor import Tensor
+from cascader.integers import round_up
 from cascader.program.steps import TABLE_BUFFER, Buffer, CpuStep, DmaStep, NpuStep, Program, Step
+
+_PACKED = "--cop-format COP2 and --separate-io-regions"
 
 
 class NpuRun(NamedTuple):
@@ -25,9 +30,11 @@ class NpuRun(NamedTuple):
 
 
 def shared_homes(graph: CascaderGraph, program: Program) -> dict[Tensor, Buffer]:
-    """Of the tensors that the NPU shares with the application and with CPU operators."""
+    """Of the tensors that the NPU shares with the application, the runtime and CPU operators."""
     shared = [*graph.input_tensors, *graph.output_tensors]
     shared += [t for t in graph.tensor_order if t.is_variable and not is_resource(t)]
+    apart = {home.tensor for home in program.buffers if home.memory is Memory.IO}
+    shared += [t for n, t in enumerate(graph.tensor_order) if n in apart and not is_resource(t)]
     for part in graph.part_order:
         if isinstance(part, CpuPart):
             shared += [t for t in (*part.inputs, *part.output_tensors) if t.source is not None]
@@ -60,6 +67,43 @@ def split_runs(program: Program, homes: Mapping[Tensor, Buffer]) -> list[NpuRun 
         touched = frozenset((read | written) - {TABLE_BUFFER})
         runs.append(NpuRun(steps, listed(inputs), listed(outputs), touched))
     return runs
+
+
+def packed_runs(
+    graph: CascaderGraph, program: Program, homes: Mapping[Tensor, Buffer]
+) -> list[NpuRun | CpuStep]:
+    """`split_runs` for a runtime that packs a call's inputs, and its outputs, into a region each.
+
+    It keeps nothing else for the NPU, and takes each output whole. The model's ends are in order.
+    """
+    if state := next((tensor for tensor in homes if tensor.is_variable), None):
+        raise InputError(
+            f"With {_PACKED}, the runtime keeps no state for the NPU, such as {state.name!r}. "
+            "Make it an input and an output of the model."
+        )
+    runs = split_runs(program, homes)
+    writers = Counter(t for run in runs if isinstance(run, NpuRun) for t in run.outputs)
+    if shared := next((tensor for tensor, count in writers.items() if count > 1), None):
+        raise InputError(
+            f"With {_PACKED}, a tensor comes from one call of the NPU, but {shared.name!r} is "
+            "filled on both sides of a CPU operator. Add --ignore-ops CONCATENATION."
+        )
+    ranks = {t: rank for rank, t in enumerate((*graph.input_tensors, *graph.output_tensors))}
+
+    def ordered(tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        return tuple(sorted(tensors, key=lambda tensor: ranks.get(tensor, len(ranks))))
+
+    return [
+        run._replace(inputs=ordered(run.inputs), outputs=ordered(run.outputs))
+        if isinstance(run, NpuRun)
+        else run
+        for run in runs
+    ]
+
+
+def packed_offsets(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
+    sizes = (round_up(tensor.size, ALIGNMENT) for tensor in tensors)
+    return dict(zip(tensors, accumulate(sizes, initial=0), strict=False))
 
 
 def npu_reads(step: Step) -> Iterator[int]:

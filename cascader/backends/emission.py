@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cascader.backends.backend import Port, Settings, backend_of
 from cascader.backends.jumps import encode_jump, jump_bytes
-from cascader.backends.payload import write_payload
+from cascader.backends.payload import SecondFormat, write_payload
 from cascader.backends.regions import INTERNAL, Stretch, region_of, tile_registers
 from cascader.device.description import Device, Npu
 from cascader.errors import InputError
@@ -54,7 +54,9 @@ def command_bytes(program: Program, device: Device, block_dependencies: Sequence
     return sizes
 
 
-def generate_payload(steps: Sequence[NpuStep | DmaStep], npu: Npu, places: Places) -> bytes:
+def generate_payload(
+    steps: Sequence[NpuStep | DmaStep], npu: Npu, places: Places, second: SecondFormat | None = None
+) -> bytes:
     """What the driver is given to run `steps`."""
     dependencies = [step.block_dependency if isinstance(step, NpuStep) else 0 for step in steps]
     table = _RegisterTable(steps, npu, places, dependencies, strict=True)
@@ -88,7 +90,7 @@ def generate_payload(steps: Sequence[NpuStep | DmaStep], npu: Npu, places: Place
         if jump := step.jump:
             stream += encode_jump(table.commands, jump, *(starts[position + n] for n in jump))
     stream += table.commands["OP_STOP"].encode(0xFFFF)
-    return write_payload(*table.encoder.identity(npu), bytes(stream))
+    return write_payload(*table.encoder.identity(npu, second is not None), bytes(stream), second)
 
 
 class _Changes(NamedTuple):

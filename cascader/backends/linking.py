@@ -10,9 +10,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cascader.backends.branching import with_branches
-from cascader.backends.calls import NpuRun, npu_reads, shared_homes, split_runs
+from cascader.backends.calls import (
+    NpuRun,
+    npu_reads,
+    packed_offsets,
+    packed_runs,
+    shared_homes,
+    split_runs,
+)
 from cascader.backends.emission import UnencodableError, generate_payload
-from cascader.backends.regions import FIRST_TENSOR_REGION, REGIONS, region_of
+from cascader.backends.payload import SecondFormat
+from cascader.backends.regions import (
+    FIRST_TENSOR_REGION,
+    INPUT_REGION,
+    OUTPUT_REGION,
+    REGIONS,
+    region_of,
+)
 from cascader.backends.safety import with_safe_waits
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
@@ -22,18 +36,23 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
+from cascader.options import SearchOptions
 from cascader.program.steps import Buffer, CpuStep, Program
+
+_USUAL = SearchOptions()
 
 
 class DriverCall(NamedTuple):
     """The base addresses are the constants, the arena, the fast memory, the inputs, the outputs.
 
     The commands reach an input or output through its own address only if its home is `Memory.IO`.
+    If operands are packed, the inputs share one address, and the outputs another.
     """
 
     payload: bytes
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+    places: Mapping[Tensor, tuple[int, int]]  # the region and address of each operand held apart
 
 
 class Executable(NamedTuple):
@@ -46,25 +65,37 @@ class Executable(NamedTuple):
 
 
 def link(
-    graph: CascaderGraph, program: Program, device: Device, earlier: bytes = b""
+    graph: CascaderGraph,
+    program: Program,
+    device: Device,
+    earlier: bytes = b"",
+    options: SearchOptions = _USUAL,
 ) -> Executable:
-    """Every constant must have values.
+    """Every constant must have values. `options` are the plan's, for the format of its payloads.
 
     The constants begin with `earlier`, which are other models', and repeat none of those.
     """
     program = with_safe_waits(program, device.npu)  # which a stored plan may lack
     program, constants = _gather_constants(graph, program, device, earlier)
     homes = shared_homes(graph, program)
+    second = _second_format(program, device, options)
+    is_packed = options.packs_operands
     calls = tuple(
-        run if isinstance(run, CpuStep) else _call(graph, program, device, homes, run)
-        for run in split_runs(program, homes)
+        run if isinstance(run, CpuStep) else _call(graph, program, device, homes, run, second)
+        for run in (packed_runs(graph, program, homes) if is_packed else split_runs(program, homes))
     )
     return Executable(graph, program, device, constants, calls, homes)
 
 
-def empty_payload(device: Device) -> bytes:
+def empty_payload(program: Program, device: Device, options: SearchOptions) -> bytes:
     """Commands that only stop."""
-    return generate_payload((), device.npu, {})
+    return generate_payload((), device.npu, {}, _second_format(program, device, options))
+
+
+def _second_format(program: Program, device: Device, options: SearchOptions) -> SecondFormat | None:
+    if options.cop_format == "COP1":
+        return None
+    return SecondFormat(options.packs_operands, program.extent_bytes(Memory.SRAM))
 
 
 def constant_bytes(tensor: Tensor) -> bytes:
@@ -115,15 +146,14 @@ def _call(
     device: Device,
     homes: Mapping[Tensor, Buffer],
     run: NpuRun,
+    second: SecondFormat | None,
 ) -> DriverCall:
-    operands = [homes[tensor].id for tensor in (*run.inputs, *run.outputs)]
-    places = {}
+    operands = _operand_places(run, is_packed=bool(second and second.packed_operands))
+    apart = {t: place for t, place in operands.items() if homes[t].memory is Memory.IO}
+    places = {homes[tensor].id: place for tensor, place in apart.items()}
     for buffer in run.buffers:
         home = program.buffers[buffer]
-        region = region_of(device, home)
-        if region is None:
-            places[buffer] = FIRST_TENSOR_REGION + operands.index(buffer), 0
-        else:
+        if (region := region_of(device, home)) is not None:
             places[buffer] = region, home.offset
     if any(region >= REGIONS for region, _ in places.values()):
         raise InputError(
@@ -133,8 +163,16 @@ def _call(
         )
     steps = with_branches(run.steps, program, device, {home.id for home in homes.values()})
     try:
-        return DriverCall(generate_payload(steps, device.npu, places), run.inputs, run.outputs)
+        payload = generate_payload(steps, device.npu, places, second)
     except UnencodableError as error:
         part = error.step.part
         name = "A transfer" if part is None else f"Part {graph.part_order[part].name}"
         raise InputError(f"{name} cannot be compiled: {error}.") from None
+    return DriverCall(payload, run.inputs, run.outputs, apart)
+
+
+def _operand_places(run: NpuRun, is_packed: bool) -> dict[Tensor, tuple[int, int]]:
+    if not is_packed:
+        return {t: (n, 0) for n, t in enumerate((*run.inputs, *run.outputs), FIRST_TENSOR_REGION)}
+    sides = (INPUT_REGION, run.inputs), (OUTPUT_REGION, run.outputs)
+    return {t: (region, at) for region, side in sides for t, at in packed_offsets(side).items()}

@@ -8,7 +8,10 @@ from cascader.errors import InputError
 
 _CONFIGURATION, _COMMANDS, _NOTHING = 1, 2, 5  # the driver's actions in the first format
 _RELEASE = 0x10  # the parameter that Vela gives the configuration
-_LOCAL_ADDRESSING = 2
+_SHARED_ADDRESSING, _LOCAL_ADDRESSING = 1, 2  # of the whole network, or of one operator
+_STREAM_ENTRY = 1
+# The second format: its header, the entry's, that of the entry's metadata, and the metadata.
+_SECOND = struct.Struct("<4sHHQ III 4sHHI IIIQ4s")
 _PRODUCTS = (Family.U55, Family.U65, Family.U85)
 _SET_CORES = b"\x23\x01"  # the command with which every stream for a U65 opens
 _BANK_BYTES = 1024
@@ -24,10 +27,30 @@ class Payload(NamedTuple):
     packed_operands: bool  # the inputs share one region, and the outputs another
 
 
-def write_payload(configuration: int, version: int, commands: bytes) -> bytes:
-    """In the first format. The idle actions align the commands to 16 bytes."""
+class SecondFormat(NamedTuple):
+    """What a payload says in COP2, and not in COP1."""
+
+    packed_operands: bool
+    fast_bytes: int  # the size of the operand behind region 2, which may be the arena again
+
+
+def write_payload(
+    configuration: int, version: int, commands: bytes, second: SecondFormat | None = None
+) -> bytes:
+    """In either format, the commands are aligned to 16 bytes."""
     if len(commands) >= _MAX_COMMAND_BYTES:
         raise InputError("the commands exceed the NPU's limit of 16 MiB: allow more SRAM")
+    if second:
+        size = _SECOND.size + len(commands)
+        addressing = _LOCAL_ADDRESSING if second.packed_operands else _SHARED_ADDRESSING
+        # Each length is of what follows it within its part.
+        header = _SECOND.pack(
+            *(b"COP2", 1, 0, size - 16),
+            *(_STREAM_ENTRY, size - 24, _SECOND.size - 28),
+            *(b"VEUM", 1, 0, 20),
+            *(configuration, version, addressing, second.fast_bytes, b"\xff" * 4),
+        )
+        return header + commands
     high, low = divmod(len(commands) // 4, 1 << 16)
     actions = (_CONFIGURATION | _RELEASE << 16, configuration, version, *[_NOTHING] * 3)
     return struct.pack("<4s6IBBH", b"COP1", *actions, _COMMANDS, high, low) + commands

@@ -10,6 +10,7 @@ CONSTANT_REGION = 0
 ARENA_REGION = 1
 FAST_REGION = 2  # the driver points it at dedicated SRAM
 FIRST_TENSOR_REGION = 3
+INPUT_REGION, OUTPUT_REGION = 3, 4  # where a call's operands are packed
 REGIONS = 8
 INTERNAL = 1 << 8 | 3  # in a DMA's region register: the NPU's own memory
 

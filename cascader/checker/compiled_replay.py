@@ -113,6 +113,10 @@ class CompiledReplay(Machine):
     ) -> dict[int, Array]:
         self._check_bases(operator)
         self._stream_start = operator.steps.start
+        if self._compiled.packed_operands:  # under Linux, each call has a new scratch
+            for memory in (Memory.SRAM, Memory.DRAM):
+                start = self.arenas.bases[memory]
+                self.arenas.poison(Extent(start, start + self.program.extent_bytes(memory)))
         complete = [index for index in operator.inputs if index in self._held]
         self._fetch_all(complete, f"The stream from step {operator.steps.start}")
         self.run(operator.steps, progress)

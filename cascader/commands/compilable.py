@@ -44,6 +44,11 @@ def check_container(container: str, search: SearchOptions) -> None:
             "Generated C finds its inputs and outputs in the arena, so --separate-io-regions "
             "cannot apply. Leave it out."
         )
+    if container == "c" and search.cop_format != "COP1":
+        raise InputError(
+            "Generated C works with every core driver, and most of those refuse --cop-format "
+            f"{search.cop_format}. Leave it out."
+        )
 
 
 def check_compilable(options: ReadOptions) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cascader.backends.proven import objection_to, unproven_steps
 from cascader.commands.bounded_calls import in_shorter_calls, with_parts_retimed
 from cascader.commands.provisions import Provisioner
-from cascader.containers.tflite.pitfalls import check_runtime
+from cascader.containers.tflite.pitfalls import as_runtime_needs, check_runtime
 from cascader.containers.usual import usual_container
 from cascader.device.config import EthosuDeviceConfig, as_device
 from cascader.device.description import Device
@@ -79,7 +79,8 @@ class Planner:
             read, search = replace(read, allow_unproven=True), replace(search, allow_unproven=True)
         if "dead-channels" in search.without:  # the one technique that is a rewrite
             read = replace(read, rewrites=tuple(n for n in read.rewrites if n != "dead-channels"))
-        self.device, self.search = as_device(device), search
+        self.device = as_device(device)
+        self.search = search = as_runtime_needs(self.device, search)
         check_runtime(self.device, search)
         self._path = model if isinstance(model, str | os.PathLike) else None
         self.container = container or ("c" if search.flags_for_c else usual_container(self._path))

@@ -69,6 +69,7 @@ class CompiledModel:
     calls_functions: bool = False  # its CPU operators are C, which no runtime here can run
     arena_bytes: int | None = None  # if the file states what its runtime must be given
     stored_bytes: int | None = None  # what it takes in a firmware, if that is not the bare arrays
+    packed_operands: bool = False  # Linux runs it, and keeps nothing in the arena between calls
 
     @property
     def command_bytes(self) -> int:

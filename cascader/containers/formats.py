@@ -72,7 +72,7 @@ def _pack_c(cargo: Cargo) -> Packed:
 
 def _pack_raw(cargo: Cargo) -> Packed:
     plan = cargo.plan
-    call = call_of(cargo.graph, plan.program, plan.device)
+    call = call_of(cargo.graph, plan)
     description = PROVEN_DESCRIPTION if plan.must_be_proven else DESCRIPTION
     kept_bytes = sum(variable.size for variable in call.variables)
     data = npz.pack(call, description)
@@ -80,7 +80,7 @@ def _pack_raw(cargo: Cargo) -> Packed:
 
 
 def _pack_delegate(cargo: Cargo) -> Packed:
-    call = call_of(cargo.graph, cargo.plan.program, cargo.plan.device)
+    call = call_of(cargo.graph, cargo.plan)
     data = delegate.pack(call)
     return Packed(data, call.arena_bytes, flash_bytes=len(data))
 

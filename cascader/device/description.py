@@ -34,6 +34,7 @@ class Runtime(StrEnum):
 
     TFLITE_MICRO = "tflite-micro"
     NXP_DELEGATE = "nxp-delegate"  # LiteRT under Linux, with NXP's Ethos-U delegate
+    DIRECT_DRIVE = "direct-drive"  # Linux drives the NPU itself, and takes only packed operands
 
 
 class Npu(Description, frozen=True, kw_only=True):

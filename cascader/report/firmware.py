@@ -15,6 +15,10 @@ from cascader.program.timeline import time_program
 from cascader.report.wording import counted
 
 _NAMED_FUNCTIONS = 8
+_DIRECT_DRIVE = (
+    "Under Linux, load it in LiteRT with Arm's Ethos-U delegate, which drives the NPU directly and"
+    " allocates for itself. TFLite Micro cannot run it."
+)
 _INPUTS_OVERWRITTEN = "An inference may overwrite its inputs (see --keep-inputs)."
 
 
@@ -22,6 +26,8 @@ def micro_checklist(compiled: Compiled) -> list[str]:
     """For a .tflite file."""
     plan, needs = compiled.plan, compiled.plan.runtime
     assert needs is not None
+    if plan.search.packs_operands:
+        return [_DIRECT_DRIVE, *_about_fast_memory_of_linux(compiled)]
     if plan.device.runtime is Runtime.NXP_DELEGATE:
         facts = [
             "Under Linux, load it in LiteRT with NXP's Ethos-U delegate, which allocates for"
@@ -44,6 +50,7 @@ def micro_checklist(compiled: Compiled) -> list[str]:
             f" {needs.resource_variables}), with an allocator on that arena."
         )
     facts += _about_fast_memory(compiled, "the arena stands in")
+    facts += _about_second_format(plan)
     return [*facts, about_ports(plan), *_about_inputs(plan, needs)]
 
 
@@ -71,6 +78,19 @@ def _about_fast_memory(compiled: Compiled, otherwise: str) -> Iterator[str]:
         )
 
 
+def _about_fast_memory_of_linux(compiled: Compiled) -> Iterator[str]:
+    if size := compiled.fast_memory_bytes:
+        yield f"The kernel's driver must have {size:,} bytes of SRAM for the NPU."
+
+
+def _about_second_format(plan: Plan) -> Iterator[str]:
+    if plan.search.cop_format == "COP2":
+        yield (
+            "The core driver must be one that reads COP2, which 1.0.0 does not, and must be given"
+            f" {plan.summary.sram_bytes:,} bytes of fast memory, whatever the memory mode."
+        )
+
+
 def _about_inputs(plan: Plan, needs: RuntimeNeeds) -> Iterator[str]:
     if plan.search.separate_io_regions:
         yield (
@@ -92,6 +112,7 @@ def raw_checklist(compiled: Compiled) -> list[str]:
         "Each input and output lies at its offset in its region: see input_offset, input_region,"
         " output_offset and output_region.",
         *_about_fast_memory(compiled, "pass that much more DRAM as base address 2"),
+        *_about_second_format(compiled.plan),
         about_ports(compiled.plan),
     ]
     if compiled.kept_bytes:

@@ -205,6 +205,8 @@ class Problem:
         first, last = self._lifetime(tensor, writers, readers)
         public = tensor in self._inputs or tensor in self._outputs
         on_cpu = [use.part for use in uses if not isinstance(use.part, EthosuPart)]
+        if self.options.packs_operands:  # the runtime then holds all that one call leaves
+            public |= bool(on_cpu) or self._outlasts_a_call(first, last)
         inner = not (public or tensor.is_variable or tensor.is_constant)
         movable, private = inner and not on_cpu, inner and all(map(self._has_stripes, on_cpu))
         fits = [use.fit_in(shape) for use in uses]

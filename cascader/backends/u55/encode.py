@@ -57,6 +57,7 @@ ORDER = [
 RESENT = frozenset[str]()
 
 _VERSION = 0x10060000  # of the architecture: 1.0.6
+_REVISION = 0x6001  # of the product, which every file of Vela's in COP2 states too
 _CONFIGURATIONS = {
     Family.U55: {32: 0x1005, 64: 0x1006, 128: 0x1807, 256: 0x3008},
     Family.U65: {256: 0x10003008, 512: 0x10006009},
@@ -65,10 +66,10 @@ _SCALED_ELEMENTWISE = frozenset({Kind.ADD, Kind.SUB, Kind.MUL, Kind.LRELU, Kind.
 _FUNCTION_CODES = {activation: code for code, activation in FUNCTIONS.items()}
 
 
-def identity(npu: Npu) -> tuple[int, int]:
+def identity(npu: Npu, is_second_format: bool) -> tuple[int, int]:
     if npu.macs_per_cycle not in _CONFIGURATIONS[npu.family]:
         raise InputError(f"Arm's driver does not know {npu.name}")
-    return _CONFIGURATIONS[npu.family][npu.macs_per_cycle], _VERSION
+    return _CONFIGURATIONS[npu.family][npu.macs_per_cycle], _VERSION | _REVISION * is_second_format
 
 
 def opening(npu: Npu) -> bytes:

@@ -60,7 +60,7 @@ RESENT = frozenset(
 _VERSION = 0x20007000  # of the architecture
 
 
-def identity(npu: Npu) -> tuple[int, int]:
+def identity(npu: Npu, is_second_format: bool) -> tuple[int, int]:
     if npu.macs_per_cycle not in SIZES:
         raise InputError(f"Arm's driver does not know {npu.name}")
     return SIZES[npu.macs_per_cycle].configuration, _VERSION

@@ -85,6 +85,7 @@ class VelaRequest(NamedTuple):
         return SearchOptions(
             cascade=not flags.disable_cascading,
             separate_io_regions=flags.separate_io_regions,
+            cop_format=flags.cop_format,
             without=tuple(without),
             overlay_fast_memory=True,  # the firmware's arena has no room for it
         )
@@ -101,8 +102,6 @@ class VelaRequest(NamedTuple):
         flags = self.flags
         if flags.enable_debug_db:
             yield "--enable-debug-db describes Vela's own commands"
-        if flags.cop_format != "COP1":
-            yield "--cop-format COP2 is a payload that only Vela writes"
         if flags.experimental_softmax_int16_neg_exp_range not in (None, _USUAL_SOFTMAX_RANGE):
             yield "--experimental-softmax-int16-neg-exp-range changes what the model computes"
 

@@ -244,7 +244,7 @@ class _Contest:
         if size > 2 * velas_size + _SPARE_FLASH_BYTES:
             return _Flaw(f"our file would take {size:,} bytes, and Vela's takes {velas_size:,}")
         excess = max(ours.used_bytes(m) - self._velas.used_bytes(m) for m in _WRITABLE)
-        if self._request.flags.output_format == "tflite":
+        if self._request.flags.output_format == "tflite" and not ours.compiled.packed_operands:
             excess = max(excess, arena_excess(*(decode_model(each.compiled.data) for each in both)))
         if excess > 0:
             return _Flaw(f"we would need {excess:,} bytes more arena", excess)

@@ -17,13 +17,13 @@ from cascader.backends.regions import (
 )
 from cascader.containers.compiled import MEMORIES, CompiledModel, CompiledOperator, PlacedTensor
 from cascader.containers.usual import scratch_bytes
-from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Layout, Memory
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
 from cascader.operators.layers import Quantization
+from cascader.program.plan_file import Plan
 from cascader.program.steps import Buffer, DmaStep, Holding, NpuStep, Program, Span, Step
 
 RANK = 6  # of every shape, with leading ones
@@ -57,26 +57,24 @@ class RawCall(NamedTuple):
         return len(self.payload) + len(self.constants)
 
 
-def call_of(graph: CascaderGraph, program: Program, device: Device) -> RawCall:
+def call_of(graph: CascaderGraph, plan: Plan) -> RawCall:
     """No operator may be on the CPU, and every constant must have values."""
-    executable = link(graph, program, device)
+    program, device = plan.program, plan.device
+    executable = link(graph, program, device, options=plan.search)
     [call] = executable.calls
     assert isinstance(call, DriverCall)
-    operands = [*call.inputs, *call.outputs]
 
     def placed(tensor: Tensor) -> RawTensor:
         home = executable.homes.get(tensor)
-        if home is None or (home.memory is Memory.IO and tensor not in operands):
+        if home is None or (home.memory is Memory.IO and tensor not in call.places):
             raise InputError(
                 f"The NPU never touches tensor {tensor.name!r}, so raw output has no place for it. "
                 "Remove it from the model's inputs and outputs."
             )
-        place = home.offset, ARENA_REGION
-        if home.memory is Memory.IO:
-            place = 0, FIRST_TENSOR_REGION + operands.index(tensor)
+        region, offset = call.places.get(tensor, (ARENA_REGION, home.offset))
         leading, rest = tensor.shape[: 1 - RANK], tensor.shape[1 - RANK :]
         shape = (math.prod(leading), *(1,) * (RANK - 1 - len(rest)), *rest)
-        return RawTensor(shape, tensor.element_bytes, *place, tensor.quantization)
+        return RawTensor(shape, tensor.element_bytes, offset, region, tensor.quantization)
 
     variables = [tensor for tensor in executable.homes if tensor.is_variable]
     return RawCall(
@@ -113,6 +111,7 @@ def compiled_of(calls: Sequence[RawCall], description: str, data: bytes) -> Comp
         data=data,
         is_typed=False,
         stored_bytes=sum(call.stored_bytes for call in calls),
+        packed_operands=read_payload(calls[0].payload).packed_operands,
     )
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 
+from cascader.backends.payload import read_payload
 from cascader.backends.regions import ARENA_REGION
 from cascader.containers.raw.call import RANK, RawCall, RawTensor
 from cascader.device.memory import ALIGNMENT
@@ -18,9 +19,15 @@ _TENSOR = struct.Struct(f"<{RANK + 3}i")
 
 
 def pack(call: RawCall) -> bytes:
-    """The runtime copies inputs and outputs to and from the arena, and keeps nothing in it."""
-    if call.variables or any(t.region != ARENA_REGION for t in (*call.inputs, *call.outputs)):
-        raise InputError("An ExecuTorch delegate has no variables, and no separate I/O regions.")
+    """The runtime copies inputs and outputs to and from the arena, and keeps nothing in it.
+
+    One that drives the NPU directly from Linux packs them into two regions of their own instead.
+    """
+    is_apart = any(tensor.region != ARENA_REGION for tensor in (*call.inputs, *call.outputs))
+    if call.variables or (is_apart and not read_payload(call.payload).packed_operands):
+        raise InputError(
+            "An ExecuTorch delegate has no variables, and separate I/O regions only in COP2."
+        )
     blocks = {
         FIRST_BLOCK: b"",
         b"cmd_data": call.payload,

@@ -79,6 +79,7 @@ class _Reader:
             Buffer(index, None, memory, 0, self.sizes[index], Holding.WHOLE, Layout.NHWC)
             for index, memory in enumerate(MEMORIES)
         )
+        is_packed = any(payload.packed_operands for payload in self.payloads.values())
         return CompiledModel(
             npu=npu,
             program=Program(buffers, tuple(steps)),
@@ -91,7 +92,8 @@ class _Reader:
             is_placed=self._arena_offsets() is not None,
             description=Flatbuffer(self.data).root().text(_DESCRIPTION_SLOT),
             data=self.data,
-            is_sealed=SEAL_METADATA in self.model.metadata,
+            packed_operands=is_packed,
+            is_sealed=None if is_packed else SEAL_METADATA in self.model.metadata,
         )
 
     def _npu(self) -> str:

@@ -43,11 +43,14 @@ class _FileWriter:
         self.assembly = Assembly(original)
         self.folded_constants = cache(partial(folded_constants, model, options))  # seldom needed
         self.listing = Listing(graph, plan, decode_model(data).subgraphs[0] if original else None)
-        executable = link(graph, self.listing.outline.program, plan.device)
+        program = self.listing.outline.program
+        executable = link(graph, program, plan.device, options=plan.search)
         self.constants = executable.constants
         payloads = (call.payload for call in executable.calls if isinstance(call, DriverCall))
         self.payloads = {
-            operator: next(payloads) if operator.run.steps else empty_payload(plan.device)
+            operator: next(payloads)
+            if operator.run.steps
+            else empty_payload(program, plan.device, plan.search)
             for operator in self.listing.outline.operators
             if not isinstance(operator.run, CpuStep)
         }

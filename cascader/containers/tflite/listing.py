@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import NamedTuple
 
+from cascader.backends.calls import NpuRun, packed_offsets, packed_runs, shared_homes
 from cascader.containers.tflite.compiled_file import UNPLACED
 from cascader.containers.tflite.outline import FileOperator, Outline, Twin, outline_of
 from cascader.device.memory import ALIGNMENT, Memory
@@ -38,6 +39,24 @@ class ListedOperator(NamedTuple):
     intermediates: tuple[int, ...] = ()
 
 
+def _outline(graph: CascaderGraph, plan: Plan) -> Outline:
+    program = plan.program
+    if not plan.search.packs_operands:
+        return outline_of(graph, program, plan.device, plan.search.keep_inputs)
+    # No operator leaves anything in the arena for another, so any order of their tensors is right.
+    homes, operators = shared_homes(graph, program), []
+    for run in packed_runs(graph, program, homes):
+        if isinstance(run, NpuRun):
+            sides = run.inputs, run.outputs
+        else:
+            assert run.part is not None
+            part = graph.part_order[run.part]
+            sides = tuple(part.inputs), tuple(part.output_tensors)
+        inputs, outputs = ([t for t in side if t in homes] for side in sides)
+        operators.append(FileOperator(run, [*inputs], [*outputs]))
+    return Outline(program, homes, operators, True)
+
+
 class Listing:
     """`original` is the first subgraph of the model's file, if that is a .tflite."""
 
@@ -46,16 +65,23 @@ class Listing:
         self._by_source = {
             t.source: t for t in graph.tensor_order if t.source is not None and not t.kept
         }
-        self.outline: Outline = outline_of(
-            graph, plan.program, plan.device, plan.search.keep_inputs
-        )
+        self.outline = _outline(graph, plan)
+        # As in Vela's files, a packed operand has its offset within its region.
+        self._packed = {
+            tensor: offset
+            for operator in self.outline.operators * plan.search.packs_operands
+            if isinstance(run := operator.run, NpuRun)
+            for side in (run.inputs, run.outputs)
+            for tensor, offset in packed_offsets(side).items()
+        }
         self.region_bytes = {
             RegionTensor.ARENA: self.outline.program.extent_bytes(plan.device.arena),
             RegionTensor.FAST: self.outline.program.extent_bytes(Memory.SRAM),
         }
         # A driver without fast memory leaves region 2 where the runtime put its tensor.
         beyond_arena = round_up(self.region_bytes[RegionTensor.ARENA], ALIGNMENT)
-        self._fast_offset = 0 if plan.search.overlay_fast_memory else beyond_arena
+        is_overlaid = plan.search.overlay_fast_memory or plan.search.packs_operands
+        self._fast_offset = 0 if is_overlaid else beyond_arena
         self.tensors: dict[Listed, int] = {}
         self.inputs = self._numbers(graph.input_tensors)
         fast = RegionTensor.FAST if plan.device.dedicated_sram else RegionTensor.ARENA
@@ -69,7 +95,9 @@ class Listing:
             return self.offset(listed.of)
         if isinstance(listed, Tensor):
             home = self.outline.homes.get(listed)
-            return home.offset if home and home.memory is self._device.arena else UNPLACED
+            if home and home.memory is self._device.arena:
+                return home.offset
+            return self._packed.get(listed, UNPLACED)
         if listed is RegionTensor.ARENA:
             return 0
         return self._fast_offset if listed is RegionTensor.FAST else UNPLACED

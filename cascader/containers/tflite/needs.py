@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from msgspec import structs
 
+from cascader.backends.payload import read_payload
 from cascader.containers.tflite.allocation import Allocation
 from cascader.containers.tflite.compiled_file import ALLOCATION_METADATA, NPU_OPERATOR
 from cascader.containers.tflite.listing import Listed, ListedOperator, Listing, RegionTensor
@@ -30,7 +31,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.ends import cut_to_suggest
 from cascader.graph.tensor import Tensor
 from cascader.operators.tflite_names import CONTROL_FLOW_OPS, op_of
-from cascader.program.plan_file import Plan, RuntimeNeeds
+from cascader.program.plan_file import ArenaParts, Plan, RuntimeNeeds
 from cascader.program.steps import CpuStep
 
 _NO_DATA, _SOME_DATA = np.zeros(0, np.uint8), np.zeros(1, np.uint8)
@@ -41,7 +42,13 @@ _OWN_PART = "a Part of the user's own"
 
 def needs_of_file(data: bytes, device: Device, own_kernels: Collection[str] = ()) -> RuntimeNeeds:
     """Of any compiler's file. For one of ours, the arena is that of its plan."""
-    return _needs_of(decode_model(data), device, own_kernels)
+    model = decode_model(data)
+    main = model.subgraphs[0]
+    calls = (each for each in main.operators if each.custom_code == NPU_OPERATOR)
+    is_packed = any(
+        read_payload(main.tensors[c.inputs[0]].data.tobytes()).packed_operands for c in calls
+    )
+    return _needs_of(model, device, own_kernels, is_packed)
 
 
 def arena_excess(first: TfliteModel, second: TfliteModel) -> int:
@@ -58,7 +65,8 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
     own = (
         plan.model.options.own_kernels if original else map(name_of, sketch.subgraphs[0].operators)
     )
-    needs = _with_moves(_needs_of(sketch, plan.device, tuple(own)), plan, graph, listing)
+    needs = _needs_of(sketch, plan.device, tuple(own), plan.search.packs_operands)
+    needs = _with_moves(needs, plan, graph, listing)
     if needs.obstacles and (cut := cut_to_suggest(graph)):
         needs = structs.replace(needs, obstacles=(*needs.obstacles[:-1], needs.obstacles[-1] + cut))
     if not listing.outline.is_ordered and len(needs.operators) > 1:
@@ -75,17 +83,28 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
     return structs.replace(plan, summary=summary, runtime=needs)
 
 
-def _needs_of(model: TfliteModel, device: Device, own_kernels: Collection[str]) -> RuntimeNeeds:
+def _needs_of(
+    model: TfliteModel, device: Device, own_kernels: Collection[str], is_packed: bool
+) -> RuntimeNeeds:
     allocation = Allocation(model)
     return RuntimeNeeds(
-        arena=allocation.parts,
+        arena=_scratch_alone(model) if is_packed else allocation.parts,
         operators=tuple(allocation.names),
         resource_variables=len(allocation.variables),
         uncounted=tuple(allocation.uncounted),
         fixed_io=(),
         warnings=(),
-        obstacles=tuple(obstacles_in(model, device, own_kernels)),
+        obstacles=tuple(obstacles_in(model, device, own_kernels, is_packed)),
     )
+
+
+def _scratch_alone(model: TfliteModel) -> ArenaParts:
+    """Under Linux, LiteRT allocates all else as it likes."""
+    main = model.subgraphs[0]
+    arenas = (
+        main.tensors[each.inputs[2]] for each in main.operators if each.custom_code == NPU_OPERATOR
+    )
+    return ArenaParts(max((each.shape[0] for each in arenas), default=0), 0, 0, 0, 0, 0)
 
 
 def _with_moves(

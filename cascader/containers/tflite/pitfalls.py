@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from cascader.containers.tflite.compiled_file import NPU_OPERATOR
 from cascader.containers.tflite.micro_kernels import (
     DETECTION,
@@ -34,7 +36,18 @@ _CLAIMED = frozenset(
 )
 
 
+def as_runtime_needs(device: Device, search: SearchOptions) -> SearchOptions:
+    """With the options that the board's runtime leaves no choice in."""
+    if device.runtime is Runtime.DIRECT_DRIVE:
+        return replace(search, separate_io_regions=True, cop_format="COP2")
+    return search
+
+
 def check_runtime(device: Device, search: SearchOptions) -> None:
+    if as_runtime_needs(device, search) != search:
+        raise InputError(f"{_only_packed(device)} Plan again for that board.")
+    if device.runtime is Runtime.NXP_DELEGATE and search.cop_format != "COP1":
+        raise InputError(f"The firmware of {device.board} reads only COP1. Leave --cop-format out.")
     if device.runtime is Runtime.NXP_DELEGATE and search.separate_io_regions:
         raise InputError(
             f"--separate-io-regions cannot work on {device.board}, whose firmware gives the NPU "
@@ -42,8 +55,23 @@ def check_runtime(device: Device, search: SearchOptions) -> None:
         )
 
 
-def obstacles_in(model: TfliteModel, device: Device, own_kernels: Collection[str]) -> Iterator[str]:
+def _only_packed(device: Device) -> str:
+    return f"The driver of {device.board} takes only COP2 with separate I/O regions."
+
+
+def obstacles_in(
+    model: TfliteModel, device: Device, own_kernels: Collection[str], is_packed: bool
+) -> Iterator[str]:
     """`model` is compiled. The firmware brings kernels for the operators in `own_kernels`."""
+    is_direct = device.runtime is Runtime.DIRECT_DRIVE
+    if is_direct and not is_packed:
+        return iter([f"{_only_packed(device)} Compile the original model for that board."])
+    if is_packed:  # without a board, its runtime is taken to be one that can run it
+        objection = (
+            f"COP2 with separate I/O regions is for Linux, and the runtime of {device.board} would "
+            "lay its inputs and outputs over the scratch. Leave --cop-format out."
+        )
+        return iter([objection] if device.board and not is_direct else [])
     operators = [(each, graph.tensors) for graph in model.subgraphs for each in graph.operators]
     if device.runtime is Runtime.NXP_DELEGATE:
         return _of_the_delegate(operators)
