@@ -131,7 +131,7 @@ def _shifted(name, type, is_constant, m, x):
 def _unsigned_ends(m, x):
     """As ExecuTorch wraps a 16x8 network that takes and gives uint8."""
     y = m.conv(m.unsigned_rescale(m.input(MAP, "int8"), "int16", "input"), 8)
-    return [m.table(m.unsigned_rescale(y, "int8", "output")), m.elementwise("IDENTITY", x)]
+    return [m.unsigned_rescale(y, "int8", "output"), m.elementwise("IDENTITY", x)]
 
 
 def _volume(m, x):

@@ -169,3 +169,10 @@ def test_a_wide_sum_over_the_last_axes_is_one_over_channels(saved, axes, device)
 
     (part,) = exact_parts(*saved(on((1, 4, 8, 16), case)), device)
     assert part.task.reads[0].shape.depth >= 8 * 16
+
+
+def test_a_table_does_not_join_an_operation_that_writes_its_bytes_unsigned(saved):
+    def case(model, x):
+        return model.table(model.unsigned_rescale(x, "int8", "output"))
+
+    assert len(exact_parts(*saved(case, "int16"))) == 2
