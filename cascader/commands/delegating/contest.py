@@ -18,6 +18,9 @@ from cascader.commands.verifying import verify_compiled
 from cascader.containers.formats import parse_compiled
 from cascader.containers.raw import npz
 from cascader.errors import CascaderError, InputError, LimitError, VerificationError
+from cascader.frontends.tosa.file import network_of
+from cascader.frontends.tosa.model import read_tosa_model
+from cascader.frontends.tosa.wrapping import WRAPPING_NOTE
 from cascader.judgement import judge
 from cascader.limits import Limits
 from cascader.options import MOST_EFFORT
@@ -99,10 +102,14 @@ class Delegator:
             return Decision(number, None, velas, str(error), faults)
 
     def _faults(self, model: Path, velas: Entrant) -> tuple[str, ...]:
-        """Nothing, unless a replay shows its results to differ from the reference's."""
+        """Nothing, unless its results are known to differ from the reference's."""
+        if not self._options.verify:
+            return ()
         try:
-            if self._options.verify:
-                verify_compiled(model, parse_compiled(velas.data, "Vela's result"))
+            # The replay's inputs are too small to show this one.
+            if WRAPPING_NOTE in network_of(read_tosa_model(model), "The delegate").notes:
+                return ("Vela's result saturates an int32 product that may overflow. TOSA wraps.",)
+            verify_compiled(model, parse_compiled(velas.data, "Vela's result"))
         except VerificationError as fault:
             return (f"Vela's result for this delegate fails verification: {fault}",)
         except InputError:  # we cannot read it, or the model

@@ -16,7 +16,7 @@ from cascader.frontends.tosa.composites import expanded
 from cascader.frontends.tosa.model import TosaModel, TosaOperator
 from cascader.frontends.tosa.node import TosaNode
 from cascader.frontends.tosa.operands import simplify_operands
-from cascader.frontends.tosa.wrapping import with_wrapping_products
+from cascader.frontends.tosa.wrapping import WRAPPING_NOTE, with_wrapping_products
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.evaluation import can_evaluate, evaluate
@@ -43,7 +43,9 @@ def network_of(model: TosaModel, name: str) -> Network:
             f"{name} is corrupt: in {reader.place}, {error}. Export it again."
         ) from None
     layers = expanded(network.layers, network.outputs)
-    return replace(network, layers=tuple(simplify_operands([*with_wrapping_products(layers)])))
+    exact = [*with_wrapping_products(layers)]
+    notes = (*network.notes, *[WRAPPING_NOTE] * (len(exact) > len(layers)))
+    return replace(network, layers=tuple(simplify_operands(exact)), notes=notes)
 
 
 def _choice(result: Tensor, number: Tensor, *arms: Tensor) -> list[Layer]:

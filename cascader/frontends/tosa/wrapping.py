@@ -14,6 +14,10 @@ from cascader.graph.tensor import Tensor
 from cascader.operators import layers as described
 from cascader.operators.layers import AS_IS, Binary, BinaryFunction, Rescale, Unary, UnaryFunction
 
+WRAPPING_NOTE = (
+    "A MUL of int32 may overflow, so it is built from halves, and wraps as TOSA says. Vela's would"
+    " saturate."
+)
 _PRODUCT = Binary(BinaryFunction.MUL, rescale=AS_IS)
 _HALF_BITS, _TABLE_FRACTION_BITS = 16, 7
 _BEYOND = 1 << 31
