@@ -6,6 +6,7 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
+from cascader.names import shorten
 from cascader.program.plan_file import FrontierPoint, Plan
 from cascader.program.timeline import time_program
 from cascader.report import charts, plan_tables
@@ -42,8 +43,19 @@ def render_report(
         plan_tables.cascade_table(plan, columns, most(_MOST_CASCADES)),
         plan_tables.part_table(plan, columns, most(parts)),
         plan_tables.cpu_table(plan, columns, most(_MOST_CPU_ROWS)),
+        *([_dropped(plan, columns)] if verbose and plan.model.dropped else []),
         section("Assumptions", bullets(overview.assumptions)),
     )
+
+
+def _dropped(plan: Plan, columns: int) -> Group:
+    names = shorten((each.layer for each in plan.model.dropped), columns // 2)
+    rows = [
+        (names[each.layer], *(f"{n:,}" for n in (each.channels, each.of, each.weights, each.macs)))
+        for each in plan.model.dropped
+    ]
+    headings = ("Layer", ">Channels", ">Of", ">Weights", ">MACs")
+    return section("Dropped", table(headings, rows), aside="constant, or read by nothing")
 
 
 def _frontier(plan: Plan, columns: int, verbose: bool) -> Group:

@@ -95,7 +95,7 @@ def verdict_on(plan: Plan, limits: Limits) -> Verdict:
         headline,
         rows,
         judged.sentences,
-        list(_whole_memories(plan, limits)),
+        [*_whole_memories(plan, limits), *_what_went(plan)],
     )
 
 
@@ -109,6 +109,16 @@ def _whole_memories(plan: Plan, limits: Limits) -> Iterator[str]:
         yield (
             f"The limit is all of the board's {' and '.join(flags)}. The firmware needs its share:"
             f" give {' and '.join(flags.values())}."
+        )
+
+
+def _what_went(plan: Plan) -> Iterator[str]:
+    if dropped := plan.model.dropped:
+        channels, macs = sum(each.channels for each in dropped), sum(each.macs for each in dropped)
+        yield (
+            f"Dropped {counted(channels, 'channel')} that cannot matter for any input, with"
+            f" {counted(sum(each.weights for each in dropped), 'weight')} and about"
+            f" {share(macs, macs + plan.summary.macs)} of the MACs. The outputs are unchanged."
         )
 
 

@@ -27,9 +27,9 @@ def exact_graph(model, *outputs, **options):
     assert [tensor.source for tensor in graph.output_tensors] == [out.index for out in outputs]
     for tensor in graph.tensor_order:
         if tensor.source is not None and (tensor.producers or tensor in graph.output_tensors):
-            np.testing.assert_array_equal(
-                values[tensor], reference[tensor.source], tensor.name, strict=True
-            )
+            whole = reference[tensor.source]
+            wanted = tensor.kept.taken(whole) if tensor.kept else whole
+            np.testing.assert_array_equal(values[tensor], wanted, tensor.name, strict=True)
     return graph
 
 

@@ -143,8 +143,11 @@ class ChannelBounds:
             or (isinstance(operator, described.Unary) and operator.table)
         ):
             return None
-        corners = (np.broadcast_arrays(*corner) for corner in product(*ranges))
-        return _extremes(np.stack([evaluate(operator, corner, dtype) for corner in corners]))
+        corners = np.array(list(product((0, 1), repeat=len(ranges)))).T
+        taken = np.broadcast_arrays(
+            *(each[ends] for each, ends in zip(ranges, corners, strict=True))
+        )
+        return _extremes(evaluate(operator, taken, dtype))
 
 
 def _extremes(rows: Array) -> Ints:

@@ -37,10 +37,12 @@ class Sums:
     has_padding: bool  # so that a tap may find the input's zero point, whatever the channel holds
 
     @cached_property
-    def by_input(self) -> Array:
+    def by_input(self) -> tuple[Array, Array]:
         """The sum over taps, and that of their magnitudes. Doubles hold such sums exactly."""
-        both = self.weights, np.abs(self.weights)
-        return np.stack([each.sum(axis=1, dtype=np.float64) for each in both])
+        if self.weights.shape[1] == 1:
+            signed = self.weights[:, 0].astype(np.float64)
+            return signed, np.abs(signed)
+        return self.weights.sum(1, np.float64), np.abs(self.weights).sum(1, np.float64)
 
 
 class Coupling(NamedTuple):
