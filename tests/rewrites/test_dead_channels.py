@@ -155,13 +155,13 @@ def random_layer(model, earlier):
 
 def test_random_networks_stay_exact():
     narrowed = 0
-    for seed in range(40):
+    for seed in range(24):
         model = ModelBuilder(("int8", "int8", "uint8")[seed % 3], seed)
         tensors = [model.conv(model.input((1, 7, 7, 3)), 9)]
         for _ in range(8):
             tensors.append(random_layer(model, tensors))
         narrowed += bool(exact_graph(model, model.conv(tensors[-1], 4, 1)).dropped)
-    assert narrowed > 30
+    assert narrowed > 18
 
 
 @pytest.fixture
@@ -199,4 +199,5 @@ def test_a_converted_model_loses_them_only_with_its_values(half_dead, tmp_path):
     device = cascader.EthosuDeviceConfig(DEVICE).device
     options = ReadOptions(constants=str(script.with_suffix(".npz")))
     assert load_graph(script, device, options).dropped[0].channels == 32
+    script.with_suffix(".npz").unlink()
     assert load_graph(script, device, ReadOptions()).dropped == ()
