@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from tests.support.npu import run_payload
 
 import cascader
 from benchmarks.proven import compiled_by_vela
 from cascader.backends.payload import SecondFormat, read_payload, write_payload
+from cascader.checker.bare import run_payload
 from cascader.commands.compiling import compile_plan
 from cascader.containers.raw import delegate, npz
 from cascader.errors import InputError, LimitError
