@@ -26,6 +26,7 @@ REWRITES: tuple[str, ...] = (
     "subpixel-convolutions",  # for transposed ones
     "copied-skips",  # into a concatenation that is completed much later
     "recomputed-skips",
+    "split-gates",  # a dense layer whose features are only read in pieces
     "banded-dense",  # on a flattened map, a band of rows at a time
     "cancelled-transposes",
     "fusion-through-joins",  # a function of a concatenation joins the producers of its pieces

@@ -127,7 +127,9 @@ def command(
         device = setup.device()
         check_compilable(read)
         with output.working(f"Planning {Path(model).name}"):
-            planner = Planner(model, device, read, search, container=to.container)
+            # With a budget, only its plan is searched for, unless the plan's file is wanted.
+            curve = bool(json) or optimise != "performance" or limits.sram_limit(device) is None
+            planner = Planner(model, device, read, search, container=to.container, curve=curve)
         with output.working(task), advising(model, planner, limits):
             compiled = compile_within(model, planner, limits, optimise, **choices)
     else:

@@ -72,20 +72,8 @@ class _Chooser:
 
     def in_sram(self, limit_bytes: int | None) -> Plan | None:
         """The fastest plan that leaves room for what lies beside it. Plans differ in that."""
-        points = self.planner.frontier
-        within = [p for p in points if limit_bytes is None or self.needed(p) <= limit_bytes]
-        if not within:
-            return None
-        floor = within[-1]
-        if limit_bytes is not None and floor != points[-1]:
-            neighbours = floor, points[points.index(floor) + 1]
-            budget = limit_bytes - min(self.needed(each) - each.sram_bytes for each in neighbours)
-            while budget >= floor.sram_bytes:
-                plan = self.planner.choose(budget)
-                if (excess := self.needed(plan.summary) - limit_bytes) <= 0:
-                    return self.weighed(plan)
-                budget = plan.summary.sram_bytes - excess
-        return self.weighed(self.planner.plan_at(floor))
+        plan = self.planner.fastest_within(self.limits, limit_bytes)
+        return self.weighed(plan) if plan else None
 
     def fastest(self, limit_bytes: int | None) -> Plan | None:
         plan = self.in_sram(limit_bytes)

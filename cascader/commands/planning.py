@@ -23,6 +23,8 @@ from cascader.frontends.loader import format_of, front_end_of
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import CpuPart
 from cascader.graph.rows import with_streams
+from cascader.judgement import needed_sram_bytes
+from cascader.limits import Limits
 from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
 from cascader.options import Goal as Goal
 from cascader.program.graph_record import GraphRecord
@@ -40,6 +42,7 @@ from cascader.search import bounds, explanations
 from cascader.search.describe import Describer, summary_of, tensor_entries
 from cascader.search.explanations import Alternative
 from cascader.search.frontier import Frontier, Outcome
+from cascader.search.ladder import Beside
 from cascader.search.offers import Offer, offer_within, offers_of, taken
 from cascader.search.residency import Gain, ResidentFrontier, obstacle_to_residents
 from cascader.spelling import look_up
@@ -57,7 +60,7 @@ def goal_named(name: str) -> Goal:
 
 
 class Planner:
-    """Searches once, and then gives the plan for any budget."""
+    """Gives the plan for any budget, and keeps what it has found for the next."""
 
     def __init__(
         self,
@@ -67,11 +70,11 @@ class Planner:
         search: SearchOptions = _DEFAULT_SEARCH,
         *,
         container: str | None = None,
-        smallest_only: bool = False,
+        curve: bool = True,
     ) -> None:
         """Plans state what `container` needs; by default, that which the model usually goes into.
 
-        With `smallest_only` it is quicker, and the frontier has just its first point.
+        Without `curve`, plans are the same but come sooner, and list no frontier.
         """
         if not 1 <= search.effort <= MOST_EFFORT:
             raise InputError(f"The effort is from 1 to {MOST_EFFORT}, not {search.effort}.")
@@ -90,9 +93,10 @@ class Planner:
         self.graph, *leaner = self._models  # the fastest; a small plan may have another
         if self.container == "raw" and any(isinstance(p, CpuPart) for p in self.graph.part_order):
             self._provisioner.check(self.graph)  # nothing would run that Part, so no plan fits
-        self._frontier = Frontier(self.graph, self.device, search, leaner, smallest_only)
-        if search.resident_weights and not smallest_only and not obstacle_to_residents(self.device):
+        self._frontier = Frontier(self.graph, self.device, search, leaner)
+        if search.resident_weights and not obstacle_to_residents(self.device):
             self._frontier = ResidentFrontier(self._frontier)
+        self._curve = curve
         self._sketches: dict[FrontierPoint, Plan] = {}
         self._plans: dict[FrontierPoint, tuple[Plan, Outcome]] = {}
 
@@ -120,15 +124,34 @@ class Planner:
         """
         optimise = goal_named(optimise)
         budget = self.device.sram_bytes if sram_bytes is None else sram_bytes
-        smallest, fastest = self._frontier.points[0], self._frontier.points[-1]
-        if budget is not None and budget < smallest.sram_bytes:
-            raise LimitError(
-                f"No plan fits in {budget:,} bytes of SRAM. The least is {smallest.sram_bytes:,}."
-            )
         if optimise == "size":
-            return self._plan(smallest)
-        plan = self._plan(fastest if budget is None else self._frontier.within(budget))
+            fits = budget is None or self._frontier.smallest.sram_bytes <= budget
+            outcome = self._frontier.smallest if fits else None
+        else:
+            outcome = self._frontier.fitting(budget)
+        if outcome is None:
+            least = self._frontier.smallest.sram_bytes
+            raise LimitError(f"No plan fits in {budget:,} bytes of SRAM. The least is {least:,}.")
+        plan = self._plan(outcome)
         return next(self.nearly_as_good(plan)) if optimise == "balanced" else plan
+
+    def fits(self, sram_bytes: int) -> bool:
+        return self._frontier.fitting(sram_bytes) is not None
+
+    def smallest(self) -> Plan:
+        """In its own `sram_bytes`, whatever the device's budget."""
+        return self._plan(self._frontier.smallest)
+
+    def fastest_within(self, limits: Limits, limit_bytes: int | None) -> Plan | None:
+        """The fastest plan for which `limit_bytes` is enough, with all that lies beside it."""
+
+        def beside_bytes(outcome: Outcome) -> int:
+            summary = self._sketch(outcome).summary
+            return needed_sram_bytes(limits, self.device, summary) - outcome.sram_bytes
+
+        beside = Beside(beside_bytes, limits.reserved_sram_bytes(self.device))
+        outcome = self._frontier.fitting(limit_bytes, beside)
+        return self._plan(outcome) if outcome else None
 
     def for_flash_limit(self, plan: Plan, limit_bytes: int | None) -> Plan:
         """With the size of its file, if the limit is near enough for that to matter."""
@@ -211,21 +234,23 @@ class Planner:
             self._sketches[key] = self._provisioner.with_needs(plan, graph)
         return self._sketches[key]
 
+    def _lower_bound(self, outcome: Outcome) -> Point:
+        outcomes = self._frontier.points if self._curve else [outcome]
+        weight_bytes = min(each.lowered.encoded_weight_bytes for each in outcomes)
+        is_resident = isinstance(self._frontier, ResidentFrontier)  # no weight need be loaded
+        return bounds.with_loading(self._bound, self.device, 0 if is_resident else weight_bytes)
+
     @cached_property
-    def _lower_bound(self) -> Point:
-        lowered = [point.lowered for point in self._frontier.points]
-        problems = (each.floorplan.runs.problem for each in lowered)
-        if isinstance(self._frontier, ResidentFrontier):  # no weight need be loaded at all
-            return bounds.lower_bound(problems, 0)
-        return bounds.lower_bound(problems, min(each.encoded_weight_bytes for each in lowered))
+    def _bound(self) -> Point:
+        return bounds.lower_bound(self._frontier.candidates)
 
     def _described(self, sketch: Plan, outcome: Outcome) -> Plan:
         problem = outcome.lowered.floorplan.runs.problem
         describer = Describer(outcome, self._frontier.candidates[problem])
         plan = replace(
             sketch,
-            lower_bound=self._lower_bound,
-            frontier=self.paying_points,
+            lower_bound=self._lower_bound(outcome),
+            frontier=self.paying_points if self._curve else (),
             tensors=tensor_entries(problem.graph),
             parts=describer.parts(),
             cascades=describer.cascades(),

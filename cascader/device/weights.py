@@ -18,6 +18,7 @@ from cascader.operators.npu import Filter, Operation
 SCALE_BYTES = 10  # per output channel: a bias, a multiplier and a shift
 _SAMPLE_WEIGHTS = 4096
 _SAMPLE_CHANNELS = 8
+_MOST_GROWTH_IN_SRAM = 1.25
 
 Extent = tuple[int, int]  # offset and length, in bytes
 
@@ -106,7 +107,11 @@ def other_formats(device: Device, filter: Filter, operation: Operation) -> tuple
         formats[key] = datapath_of(device.npu).other_formats(
             device.npu, filter, operation, standard
         )
-    return formats[key]
+    # In SRAM, the bytes that a faster format adds are dearer than the cycles that it saves.
+    most = estimate_bytes_per_channel(device, filter, operation) * _MOST_GROWTH_IN_SRAM
+    return tuple(
+        f for f in formats[key] if f.bytes_per_channel <= most or not device.constants_in_sram
+    )
 
 
 class _Encodings:

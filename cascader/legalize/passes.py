@@ -23,6 +23,7 @@ from cascader.legalize.rewrites.banding import band_dense_layers
 from cascader.legalize.rewrites.dead_channels.narrowing import drop_dead_channels
 from cascader.legalize.rewrites.floats import assume_int8, float_notes
 from cascader.legalize.rewrites.folding import evaluate_constants, fold_constants
+from cascader.legalize.rewrites.gates import split_gates
 from cascader.legalize.rewrites.gathers import fold_gathers
 from cascader.legalize.rewrites.lookups import absorb_reshapes
 from cascader.legalize.rewrites.products import dense_for_pixels, take_adjoints
@@ -54,6 +55,7 @@ LAYER_PASSES: tuple[tuple[Callable[[Draft], None], str | None], ...] = (
     (Draft.place, None),
     (drop_dead_channels, "dead-channels"),
     (recompute_skips, "recomputed-skips"),
+    (split_gates, "split-gates"),
     (band_dense_layers, "banded-dense"),
 )
 

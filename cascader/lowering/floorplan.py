@@ -83,6 +83,8 @@ def lay_out(
     starts = [0, *accumulate(count_passes(runs.problem, each) for each in schedule), 1]
     requests = [Claim(n, starts[a], starts[b + 1] - 1, its) for n, a, b, its in requests]
     claims = [*requests, *(Claim(*booking[1:]) for booking in bookings)]
+    if shift := any(storage.last < 0 for storage in in_sram):
+        claims = _before_the_start(claims, in_sram)
     placement = place(claims, budget_bytes, quickly=bool(bookings))
     offsets = dict(zip(in_sram, placement.offsets, strict=False))
     for memory in (Memory.DRAM, Memory.IO, Memory.STREAM):
@@ -102,9 +104,20 @@ def lay_out(
             slots.append(Slot(cascade, None, {}, room))
     crowded = placement.crowded_slot
     if crowded is not None:
-        crowded = bisect_right(starts, crowded, hi=len(schedule)) - 1
+        crowded = max(bisect_right(starts, crowded - shift, hi=len(schedule)) - 1, 0)
     addresses = dict(zip(bookings, placement.offsets[len(requests) :], strict=True))
     return Floorplan(runs, plots, slots, placement.height, crowded, addresses)
+
+
+def _before_the_start(claims: list[Claim], storages: list[Storage]) -> list[Claim]:
+    """An input that nothing reads must only lie apart from the others, in a pass of their own."""
+    later = [each._replace(first=each.first + 1, last=each.last + 1) for each in claims]
+    for index, storage in enumerate(storages):
+        if storage.first < 0:
+            later[index] = later[index]._replace(
+                first=0, last=later[index].last * (storage.last >= 0)
+            )
+    return later
 
 
 def count_passes(problem: Problem, cascade: Cascade) -> int:

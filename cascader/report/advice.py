@@ -39,7 +39,7 @@ class Advice(NamedTuple):
 
 
 def advise(plan: Plan, peak: Peak, limits: Limits, goal: str = "performance") -> list[Advice]:
-    """Greatest gain first, and guesses last."""
+    """Greatest gain first, and guesses last. Some needs a plan that lists its frontier."""
 
     def asking_for(point: FrontierPoint) -> str:
         """Under another goal, more SRAM alone would change nothing."""
@@ -53,11 +53,11 @@ def advise(plan: Plan, peak: Peak, limits: Limits, goal: str = "performance") ->
         *_brick_padding(plan, peak),
         *_integer_ends(plan),
         *_cpu_operators(plan),
-        *_split_cascades(plan),
+        *(_split_cascades(plan) if plan.frontier else ()),
         *_temporaries(plan, peak),
         *_resident_weights(plan, limits, goal),
-        *_streams(plan),
-        *_model_ends(plan, peak),
+        *(_streams(plan) if plan.frontier else ()),
+        *(_model_ends(plan, peak) if plan.frontier else ()),
     ]
     worthwhile = (advice for advice in found if advice.gain >= WORTHWHILE)
     return sorted(worthwhile, key=lambda advice: (advice.is_guess, -advice.gain))

@@ -11,9 +11,9 @@ _MUCH_SLOWER, _MUCH_MORE_FLASH, _MUCH_MORE_SRAM = 2.0, 1.25, 1.5
 
 def extremes(plan: Plan, asking_for: Callable[[FrontierPoint], str]) -> Iterator[str]:
     own = plan.point
-    if own == plan.frontier[0]:
+    if (own,) == plan.frontier[:1]:
         yield from _too_small(plan, asking_for)
-    elif own == plan.frontier[-1]:
+    elif (own,) == plan.frontier[-1:]:
         yield from _too_large(plan)
 
 

@@ -49,6 +49,7 @@ def heavy_ends(plan: Plan) -> dict[str, int]:
     for side, ends in (("input", plan.model.inputs), ("output", plan.model.outputs)):
         maps = (b for b in held if b.tensor in ends and plan.tensors[b.tensor].shape[-3:-2] > (1,))
         size = max((buffer.size for buffer in maps), default=0)
-        if could_be_c(plan) and size >= _HEAVY_SHARE * plan.frontier[0].sram_bytes > 0:
+        least = plan.frontier[0] if plan.frontier else plan.summary
+        if could_be_c(plan) and size >= _HEAVY_SHARE * least.sram_bytes > 0:
             found[side] = size
     return found

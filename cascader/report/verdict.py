@@ -127,11 +127,14 @@ def _spare(size_bytes: int) -> str:
 
 
 def _about_sram(plan: Plan, limits: Limits) -> str:
-    device, own, least = plan.device, plan.summary, plan.frontier[0]
+    device, own = plan.device, plan.summary
     limit, needed = limits.sram_limit(device), needed_sram_bytes(limits, device, own)
     facts = ["the arena and the constants"] * device.constants_in_sram
     facts += [] if limit is None else [_spare(limit - needed)]
     facts += [f"{needed - own.total_sram_bytes:,} more reserved"] * (needed > own.total_sram_bytes)
+    if not plan.frontier:
+        return "; ".join([*facts, "`cascader plan` shows what other budgets give"])
+    least = plan.frontier[0]
     least_bytes = needed_sram_bytes(Limits(), device, least)
     smallest = (
         "the smallest plan" if least.sram_bytes >= own.sram_bytes else f"smallest {least_bytes:,}"

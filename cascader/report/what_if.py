@@ -41,8 +41,8 @@ def search_for_advice(planner: Planner, shown: Plan, request: Request) -> tuple[
     Unless the request is thorough it tries only --integer-io, beside which nothing else matters,
     and streaming if the plan that is `shown` is one of the small ones.
     """
-    least, most = (planner.frontier[end].sram_bytes for end in (0, -1))
-    is_tight = shown.summary.sram_bytes <= _TIGHT * least and shown.summary.sram_bytes < most
+    own, ends = shown.summary.sram_bytes, shown.frontier
+    is_tight = bool(ends) and own <= _TIGHT * ends[0].sram_bytes and own < ends[-1].sram_bytes
     if request.model is None or not (request.thorough or float_ends(shown) or is_tight):
         return ()
     return _searched(fspath(request.model), planner, request.thorough)
@@ -124,11 +124,9 @@ def _smallest_with(
     model: StrPath, planner: Planner, read: ReadOptions, search: SearchOptions
 ) -> Plan:
     container = "c" if search.flags_for_c else planner.container
+    other = Planner(model, planner.device, read, search, container=container, curve=False)
     # Where commands lie in SRAM, the least of it in all may be at any point of the frontier.
-    is_first = not planner.device.constants_in_sram
-    return _smallest(
-        Planner(model, planner.device, read, search, container=container, smallest_only=is_first)
-    )
+    return _smallest(other) if planner.device.constants_in_sram else other.smallest()
 
 
 def _unrestricted(plan: Plan) -> Iterator[tuple[str, str, ReadOptions, SearchOptions]]:

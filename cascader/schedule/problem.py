@@ -237,7 +237,7 @@ class Problem:
         kept = tensor in self._outputs or tensor.is_variable
         if kept or (is_input and self.options.keep_inputs):
             return first, len(self.arrangement.order)
-        return first, max([*writers, *readers], default=0)
+        return first, max([*writers, *readers], default=-is_input)
 
     def _memory(self, tensor: Tensor, public: bool, movable: bool) -> Memory:
         if tensor.is_constant:

@@ -48,16 +48,20 @@ class _Pixels(NamedTuple):
         return _Pixels(_under(reach.rows, self.rows), _under(reach.columns, self.columns))
 
 
-def lower_bound(problems: Iterable[Problem], encoded_weight_bytes: int) -> Point:
+def lower_bound(problems: Iterable[Problem]) -> Point:
     """For a model whose layers become the Parts of any of `problems`."""
     sizes, cycles = [], []
     for problem in {problem.graph: problem for problem in problems}.values():
         needed = _needed_pixels(problem)
-        # Every weight leaves its home at least once.
-        loading = encoded_weight_bytes / problem.device.constant_bus.bytes_per_cycle
         sizes.append(_least_sram_bytes(problem, needed))
-        cycles.append(int(max(_least_kernel_cycles(problem.device, needed), loading)))
+        cycles.append(int(_least_kernel_cycles(problem.device, needed)))
     return Point(min(sizes), min(cycles))
+
+
+def with_loading(bound: Point, device: Device, encoded_weight_bytes: int) -> Point:
+    """Every weight leaves its home at least once."""
+    loading = int(encoded_weight_bytes / device.constant_bus.bytes_per_cycle)
+    return Point(bound.sram_bytes, max(bound.cycles, loading))
 
 
 def _under(reach: Reach, outputs: _Mask) -> _Mask:

@@ -18,7 +18,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.options import SearchOptions
 from cascader.progress import counting
 from cascader.search.arrangements import problems_of
-from cascader.search.ladder import Ladder, edge_above, edge_below, halfway
+from cascader.search.ladder import NOTHING, Beside, Ladder, edge_above, edge_below, halfway
 from cascader.search.outcome import Outcome as Outcome
 from cascader.search.outcome import pareto
 from cascader.search.solver import UNLIMITED, Solver
@@ -38,7 +38,6 @@ class Frontier:
         device: Device,
         options: SearchOptions,
         leaner: Sequence[CascaderGraph] = (),
-        smallest_only: bool = False,
     ) -> None:
         """`leaner` are other graphs of the same model, which trade cycles for SRAM."""
         self.device, self.options = device, options
@@ -51,18 +50,22 @@ class Frontier:
         solvers = (solver for ladder in self._ladders for solver in ladder.solvers)
         self.candidates = {solver.problem: solver.candidates for solver in solvers}
         self._with_fewer_steps = cache(self._in_fewer_steps)
-        if smallest_only:
-            self.points = [self.smallest]
 
-    def fitting(self, budget_bytes: int | None) -> Outcome | None:
-        """The fastest plan that fits, if any does. A larger budget is never slower."""
-        budget = UNLIMITED if budget_bytes is None else budget_bytes
-        found = filter(None, (ladder.within(budget) for ladder in self._ladders))
+    def fitting(self, limit_bytes: int | None, beside: Beside = NOTHING) -> Outcome | None:
+        """The fastest plan that fits, if any does. A larger limit is never slower."""
+        limit = UNLIMITED if limit_bytes is None else limit_bytes
+        found = [*filter(None, (ladder.within(limit, beside) for ladder in self._ladders))]
+        if not found and (least := self._least).sram_bytes + beside.of(least) <= limit:
+            return least
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     @cached_property
     def smallest(self) -> Outcome:
-        return self.within(min(ladder.smallest.sram_bytes for ladder in self._ladders))
+        return self.within(self._least.sram_bytes)
+
+    @cached_property
+    def _least(self) -> Outcome:
+        return min((each.smallest for each in self._ladders), key=lambda each: each.sram_bytes)
 
     @cached_property
     def points(self) -> list[Outcome]:
@@ -86,8 +89,8 @@ class Frontier:
 
     def _best_for_its_bytes(self, budget_bytes: int) -> Outcome:
         found = self.within(budget_bytes)
-        again = self.fitting(found.sram_bytes)
-        return found if again in (None, found) else self._best_for_its_bytes(found.sram_bytes)
+        is_settled = self.fitting(found.sram_bytes) is found or found.sram_bytes == budget_bytes
+        return found if is_settled else self._best_for_its_bytes(found.sram_bytes)
 
     def in_less_flash(self, budget_bytes: int | None) -> Iterator[Outcome]:
         """Ever slower outcomes within a budget, with ever fewer steps and so fewer commands."""

@@ -9,7 +9,7 @@ Few rungs are ever looked at. The walk starts at the budget and goes down, and e
 estimates show that no lower rung can beat a plan that is already timed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
 from math import ceil, log2
@@ -27,6 +27,7 @@ _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly
 _DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
 _CAUTIONS = (0, 0.1, 1, 100)
+_SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
 
 
@@ -44,21 +45,41 @@ class Rung(NamedTuple):
         return self.proposal.sram_bytes
 
 
-class _Best:
-    """The fastest outcome so far within a budget."""
+class Beside(NamedTuple):
+    """The SRAM that a limit counts beside a plan's own."""
 
-    def __init__(self, budget_bytes: int) -> None:
-        self.budget_bytes = budget_bytes
-        self.reach_bytes = int(budget_bytes * (1 + _OVERSIZE)) + 2 * ALIGNMENT
+    of: Callable[[Outcome], int] = lambda _: 0
+    least_bytes: int = 0  # of any plan, as far as is known
+
+
+NOTHING = Beside()
+
+
+class _Best:
+    """The fastest outcome so far within a limit."""
+
+    def __init__(self, limit_bytes: int, beside: Beside = NOTHING) -> None:
+        self._limit_bytes, self._beside = limit_bytes, beside
+        self.budget_bytes = limit_bytes - beside.least_bytes
         self.outcome: Outcome | None = None
+
+    @property
+    def reach_bytes(self) -> int:
+        return int(self.budget_bytes * (1 + _OVERSIZE)) + 2 * ALIGNMENT
 
     def may_lose_to(self, estimated_cycles: float) -> bool:
         return not self.outcome or estimated_cycles * (1 - _DOUBT) < self.outcome.cycles
 
     def offer(self, outcome: Outcome) -> None:
-        if outcome.sram_bytes <= self.budget_bytes:
-            rivals = filter(None, (self.outcome, outcome))
-            self.outcome = min(rivals, key=lambda each: (each.cycles, each.sram_bytes))
+        best = self.outcome
+        if best and (best.cycles, best.sram_bytes) <= (outcome.cycles, outcome.sram_bytes):
+            return
+        beside_bytes = self._beside.of(outcome)
+        if outcome.sram_bytes + beside_bytes <= self._limit_bytes:
+            self.outcome = outcome
+        else:  # other plans have other commands, but much the same otherwise
+            shared = (beside_bytes - int(outcome.timeline.command_bytes.sum())) * _SHARED
+            self.budget_bytes = min(self.budget_bytes, self._limit_bytes - int(shared))
 
 
 class Ladder:
@@ -72,8 +93,8 @@ class Ladder:
         )
         self._timed = cache(timed)
 
-    def within(self, budget_bytes: int) -> Outcome | None:
-        best = _Best(budget_bytes)
+    def within(self, limit_bytes: int, beside: Beside = NOTHING) -> Outcome | None:
+        best = _Best(limit_bytes, beside)
         for rung in self._descent(best):
             for outcome in self._outcomes(rung, best):
                 best.offer(outcome)
@@ -157,6 +178,8 @@ class Ladder:
 
     def _descent(self, best: _Best) -> Iterator[Rung]:
         """The rungs from the budget down, while they could still beat the best."""
+        if best.budget_bytes < 0:
+            return
         high = min(edge_above(best.budget_bytes), self.top.sram_bytes)
         upper = self.top if high == self.top.sram_bytes else self.rung(high)
         while upper and best.may_lose_to(upper.cycles):

@@ -29,6 +29,7 @@ from cascader.lowering.resident import (
 from cascader.program.steps import Program
 from cascader.program.timeline import time_program
 from cascader.search.frontier import Frontier
+from cascader.search.ladder import NOTHING, Beside
 from cascader.search.outcome import Outcome, outcome_of, pareto
 
 _POINTS = 10  # budgets that are tried for the frontier
@@ -123,11 +124,17 @@ class ResidentFrontier(Frontier):
         self._best = cache(self._best_at)
         self.points = pareto([*plain.points, *filter(None, map(self._best, self._budgets()))])
 
-    def fitting(self, budget_bytes: int | None) -> Outcome | None:
-        if budget_bytes is None:
+    def fitting(self, limit_bytes: int | None, beside: Beside = NOTHING) -> Outcome | None:
+        if limit_bytes is None:
             return self.points[-1]
-        found = filter(None, (self.plain.fitting(budget_bytes), self._bisected(budget_bytes)))
-        return min(found, key=lambda outcome: outcome.cycles, default=None)
+        found = [self.plain.fitting(limit_bytes, beside)]
+        budget = limit_bytes - beside.least_bytes
+        while (outcome := self._bisected(budget)) is not None:
+            if (excess := outcome.sram_bytes + beside.of(outcome) - limit_bytes) <= 0:
+                break
+            budget = outcome.sram_bytes - excess
+        found += [outcome, *(p for p in self.points if p.sram_bytes + beside.of(p) <= limit_bytes)]
+        return min(filter(None, found), key=lambda each: each.cycles, default=None)
 
     def _bisected(self, budget_bytes: int) -> Outcome | None:
         """Closes in on a budget from the points on either side.

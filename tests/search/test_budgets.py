@@ -98,7 +98,8 @@ def test_a_limit_on_flash_steers_the_search(path, planner):
     """Whole layers that read their weights from flash take the fewest commands of all."""
     plain = cascader.Planner(path, DEVICE, search=SearchOptions(cascade=False)).frontier[0]
     assert all(point.flash_bytes > plain.flash_bytes for point in planner.frontier)
-    plan = choose_within(planner, Limits(flash_bytes=plain.flash_bytes))
+    limit = cascader.compile(path, DEVICE, cascade=False, optimise="size", verify=False)
+    plan = choose_within(planner, Limits(flash_bytes=len(limit.data)))
     assert verified(path, plan).summary.flash_bytes <= plain.flash_bytes
 
 

@@ -172,7 +172,7 @@ class Delegator:
         if reason := next(request.beyond_us(), None):
             raise InputError(f"{reason}.")
         search = replace(request.search, effort=effort)
-        planner = Planner(model, device, request.read, search, container="raw")
+        planner = Planner(model, device, request.read, search, container="raw", curve=False)
         for plan in self._candidates(planner, room):
             if room.holds(plan.summary.arena_bytes, plan.summary.sram_bytes):
                 return plan
@@ -190,12 +190,14 @@ class Delegator:
         yield (best := choose_within(planner, limits, goal))
         bounds = room.sram_bytes, None if device.dedicated_sram else room.scratch_bytes
         budget = min((n for n in bounds if n is not None), default=best.summary.sram_bytes)
+        if goal != "size":
+            with suppress(LimitError):
+                if judge(nearest := planner.choose(budget, goal), limits).fits:
+                    yield nearest
         points = [point for point in reversed(planner.frontier) if point.sram_bytes <= budget]
         if goal == "size":
             points.sort(key=lambda point: point.total_sram_bytes)
-        nearest = [planner.choose(budget, goal)] if points and goal != "size" else []
-        for plans in (nearest, map(planner.plan_at, points)):
-            yield from (plan for plan in plans if judge(plan, limits).fits)
+        yield from (plan for plan in map(planner.plan_at, points) if judge(plan, limits).fits)
 
     def _checked(self, model: Path, plan: Plan, ours: Entrant) -> tuple[str, ...]:
         """What to warn of."""

@@ -112,7 +112,7 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
     for search in _searches(request.search, velas):
         try:
             plan, ours = _Contest(
-                request, Planner(model, device, request.read, search), velas
+                request, Planner(model, device, request.read, search, curve=False), velas
             ).winner()
             break
         except _Outdone as flaw:
@@ -178,7 +178,8 @@ class _Contest:
 
     def winner(self) -> tuple[Plan, Measured]:
         flags, budget = self._request.flags, self._velas.used_bytes(Memory.SRAM)
-        if (least := self._planner.frontier[0].sram_bytes) > budget:
+        if not self._planner.fits(budget):
+            least = self._planner.smallest().summary.sram_bytes
             raise _Outdone(f"we need {least:,} bytes of SRAM, and Vela {budget:,}")
         if flags.optimise == "Size":
             return self._smallest(budget)
@@ -215,7 +216,7 @@ class _Contest:
 
     def _fastest(self, budget_bytes: int) -> tuple[Plan, Measured]:
         flaws: list[_Flaw] = []
-        while len(flaws) < _MOST_FILES and budget_bytes >= self._planner.frontier[0].sram_bytes:
+        while len(flaws) < _MOST_FILES and self._planner.fits(budget_bytes):
             plan = self._planner.choose(budget_bytes)
             ours = self._compile(plan)
             if (late := ours.cycles - self._velas.cycles) > 0 and late > self._spared_cycles(plan):
