@@ -6,6 +6,7 @@ import pytest
 from cascader.containers.tflite.micro_types import refused_types
 from cascader.frontends.tflite.model import decode_model
 from tests.support.in_micro import micro
+from tests.support.operator_cases import CASES as OPERATOR_CASES
 from tests.support.tflite_models import ModelBuilder
 
 TYPES = ("float32", "int8", "uint8", "int16", "int32", "bool")
@@ -86,3 +87,15 @@ def test_a_hybrid_layer_is_refused():
     (graph,) = decode_model(data := model.build(dense)).subgraphs
     assert refused_types(graph.operators[0], graph.tensors) == "of float32 with weights of int8"
     assert not micro().runs(data)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BATCH_MATMUL by a constant", "TRANSPOSE_CONV without a bias", "FULLY_CONNECTED, per channel"],
+)
+def test_what_only_cmsis_nn_refuses_is_refused(name):
+    """Its kernels fail to prepare these in 16x8."""
+    for dtype in ("int8", "int16"):
+        model = ModelBuilder(dtype)
+        (graph,) = decode_model(model.build(OPERATOR_CASES[name](model))).subgraphs
+        assert bool(refused_types(graph.operators[0], graph.tensors)) == (dtype == "int16")

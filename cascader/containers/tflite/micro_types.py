@@ -67,9 +67,20 @@ def refused_types(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> 
         return f"of {data.type} with weights of {second.type}"
     if name == "PRELU" and data.type == second.type == "int16":
         return "with slopes of int16"
+    return _refused_by_cmsis_nn(name, data, second, has_bias=len(inputs) > 3)
+
+
+def _refused_by_cmsis_nn(
+    name: str, data: TensorRecord, second: TensorRecord, *, has_bias: bool
+) -> str | None:
+    """Vendors build with its kernels, which take a little less than the reference ones."""
+    if name == "BATCH_MATMUL" and data.type != second.type:
+        return f"of {data.type} by {second.type}"
+    if name == "TRANSPOSE_CONV" and data.type == "int16" and not has_bias:
+        return "of int16 without a bias"
     scales = len(second.quantization.scales) if second.quantization else 0
     if name == "FULLY_CONNECTED" and scales > 1 and (data.type, second.type) != ("int8", "int8"):
-        return f"of {data.type} with a scale for each channel of {second.type}"  # CMSIS-NN's
+        return f"of {data.type} with a scale for each channel of {second.type}"
     return None
 
 
