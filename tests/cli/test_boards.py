@@ -30,10 +30,10 @@ def board(sram=1 << 20, flash=1 << 20, system="Mine"):
 
 
 @pytest.mark.parametrize("name", catalogue.board_names())
-def test_every_board_limits_sram_and_all_but_one_flash(name):
+def test_every_board_limits_sram_and_all_without_linux_flash(name):
     device = EthosuDeviceConfig(board=name).device
-    assert device.sram_bytes >= 384 * 1024
-    assert (device.flash_size_bytes is None) == (name == "nxp-imx93")
+    assert device.sram_bytes >= 244 * 1024
+    assert (device.flash_size_bytes is None) == (name in ("nxp-imx93", "renesas-rzg3e"))
 
 
 def test_the_report_says_that_the_firmware_needs_its_share(chain):
