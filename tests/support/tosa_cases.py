@@ -251,6 +251,7 @@ CASES = {
     "extremes of int32": lambda m, x: [
         m.reduce(name, m.widen(x, 999), axis) for name, axis in (("MAX", 1), ("MIN", 2), ("MIN", 0))
     ],
+    "cast, narrowing": lambda m, x: m.cast(m.widen(x, 999), x.type),
     "leading zeros": lambda m, x: m.elementwise("CLZ", m.cast(x, "int32")),
     "sum, of channels": lambda m, x: m.sum(x, 3),
     "sum, of pixels": lambda m, x: m.sum(x, 1, 2),

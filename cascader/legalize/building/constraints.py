@@ -37,13 +37,9 @@ def u85_limits(layer: Layer, device: Device) -> str | None:
 
 
 def move_limits(layer: Layer, device: Device) -> str | None:
-    """Like `tensor_limits`, but a U85 also moves booleans and int64."""
-    limits = cast_limits if device.npu.traits.has_extended_operators else tensor_limits
-    return limits(layer, device)
-
-
-def cast_limits(layer: Layer, device: Device) -> str | None:
-    """Like `u85_limits`, for a layer that takes int64 as pairs of words."""
+    """Like `tensor_limits`, but a U85 also takes booleans, and int64 as pairs of words."""
+    if not device.npu.traits.has_extended_operators:
+        return tensor_limits(layer, device)
     inputs, outputs = (
         tuple(t for t in side if t and (t.dtype != "int64" or 0 in t.shape))
         for side in (layer.inputs, layer.outputs)

@@ -23,7 +23,7 @@ _NATIVE = {
 }
 
 
-class _Words:
+class _Int32:
     """Operations on int32. Where both operands are known, so is the result."""
 
     def __init__(self, builder: Builder) -> None:
@@ -85,7 +85,7 @@ def _shift(
     if is_common or (is_extended and builder.admission.admits(operation)):
         apply(builder, operation, a, b, result)
         return
-    words, spare = _Words(builder), 32 - 8 * a.tensor.element_bytes
+    words, spare = _Int32(builder), 32 - 8 * a.tensor.element_bytes
     a, b = (exact.widened(builder, each, AS_IS) for each in (a, b))
     if function is BinaryFunction.SHIFT_DOWN:
         words.down(a, b, result)
@@ -97,13 +97,20 @@ def _shift(
         words.zeros_in(a, b, result)
 
 
+def keep_low_bits(builder: Builder, source: Strided, result: Strided) -> None:
+    """As many as the result has, whether or not it counts them with a sign."""
+    words, spare = _Int32(builder), 32 - 8 * result.tensor.element_bytes
+    raised = words(Kind.SHL, exact.widened(builder, source, AS_IS), spare)
+    words(Kind.SHR, raised, spare, replace(result, taken_as=result.dtype.removeprefix("u")))
+
+
 @legalizes(UnaryFunction.FROM_UNSIGNED, inputs=1)
 def from_unsigned(builder: Builder) -> None:
     (source, result), (rescale,) = activations.ends(builder), builder.operator(Unary).operands
     if source.tensor.element_bytes == 1:
         exact.rescale_map(builder, replace(source, taken_as="uint8"), rescale, result)
         return
-    words, wide = _Words(builder), exact.widened(builder, source, AS_IS)
+    words, wide = _Int32(builder), exact.widened(builder, source, AS_IS)
     unsigned = words(Kind.SUB, wide, words(Kind.SHL, words.down(wide, 16), 16))
     if rescale.input_zero_point:
         unsigned = words(Kind.SUB, unsigned, rescale.input_zero_point)
@@ -116,10 +123,10 @@ def to_unsigned(builder: Builder) -> None:
     if result.tensor.element_bytes == 1:
         exact.rescale_map(builder, source, rescale, replace(result, taken_as="uint8"))
         return
-    words, zero_point = _Words(builder), rescale.output_zero_point
+    words, zero_point = _Int32(builder), rescale.output_zero_point
     centred = Rescale(rescale.scales, rescale.rounding, rescale.input_zero_point)
     kept = builder.temporary("kept", result.shape, "int32")
     ends = -zero_point, 0xFFFF - zero_point
     exact.clamp_wide(builder, exact.widened(builder, source, centred), ends, kept)
     unsigned = words(Kind.ADD, kept, zero_point) if zero_point else kept
-    words(Kind.SHR, words(Kind.SHL, unsigned, 16), 16, result)
+    keep_low_bits(builder, unsigned, result)

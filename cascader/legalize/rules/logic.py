@@ -2,16 +2,19 @@
 
 import math
 
+import numpy as np
+
 from cascader.backends.u85.operations import native
 from cascader.device.description import Device
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
-from cascader.legalize.building.constraints import cast_limits, npu_dtype, u85_limits
+from cascader.legalize.building.constraints import move_limits, npu_dtype, u85_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale, value_range
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import exact, pooling
+from cascader.legalize.rules.bits import keep_low_bits
 from cascader.legalize.rules.elementwise import (
     Operand,
     apply,
@@ -20,7 +23,7 @@ from cascader.legalize.rules.elementwise import (
     plain,
     quantizations_of,
 )
-from cascader.operators.layers import Binary, Logic, LogicFunction, Lookup
+from cascader.operators.layers import AS_IS, Binary, Logic, LogicFunction, Lookup
 from cascader.operators.npu import COMPARISONS, UNIT, Kind, Operation, Scale
 
 _COMPARISON_GAIN = 256  # by which TFLite widens quantised operands before it rescales them
@@ -122,7 +125,7 @@ def select(builder: Builder) -> None:
     apply(builder, plain(Kind.XOR, dtype), chosen, b, result)
 
 
-@legalizes("cast", inputs=1, constraint=cast_limits)
+@legalizes("cast", inputs=1, constraint=move_limits)
 def cast(builder: Builder) -> None:
     source, result = builder.input(), builder.output
     if source.dtype == result.dtype:
@@ -131,8 +134,12 @@ def cast(builder: Builder) -> None:
         _from_words(builder, Strided.of(source).viewed((-1,)).words(), result)
     elif result.dtype == "int64":
         _to_words(builder, source, Strided.of(result).viewed((-1,)).words())
-    else:
+    elif builder.device.npu.traits.has_extended_operators:
         _cast(builder, source, result)
+    elif np.can_cast(source.dtype, result.dtype):
+        exact.rescale_map(builder, Strided.of(source), AS_IS, Strided.of(result))
+    else:
+        keep_low_bits(builder, Strided.of(source), Strided.of(result))
 
 
 def _from_words(builder: Builder, words: Strided, result: Tensor) -> None:
