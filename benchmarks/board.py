@@ -1,7 +1,7 @@
 """Probes on a stand-in for a board: are faults found, and are hidden figures recovered?
 
     python -m benchmarks.board faults MODELS [--count 200]
-    python -m benchmarks.board calibration MODELS [--draws 2] [--gain]
+    python -m benchmarks.board calibration MODELS [NAME...] [--board NAME]... [--draws 4] [--gain]
 
 The stand-in's NPU is the checker's machine and its clock is our timeline, so this tries the method
 and says nothing of silicon. It needs gcc.
@@ -50,11 +50,12 @@ def faults(arguments, folder):
 
 def calibration(arguments, folder):
     errors, before, gains = [], [], []
+    paths = models_of(arguments.models, arguments.names)
     for board in arguments.board or BOARDS:
         vendor = EthosuDeviceConfig(board=board).device
         cascader.probe(board=board, output=folder / "probe.c")
         probe = built(folder / "probe.c", vendor.npu.family)
-        plans = [each for path in models_of(arguments.models, []) for each in ends(path, vendor)]
+        plans = [each for path in paths for each in ends(path, vendor)]
         for seed in range(arguments.draws):
             truth = hidden(vendor, random.Random(f"{board} {seed}"))
             (folder / "log").write_text(StandIn(truth, NOISE, seed).log(probe))
@@ -71,7 +72,7 @@ def calibration(arguments, folder):
             errors, before = errors + own, before + given
             line = f"{board:18}{seed:3}  vendor's {fmean(given):6.1%}{max(given):7.1%}"
             line += f"  calibrated {fmean(own):5.1%}{max(own):6.1%}"
-            if arguments.gain and seed == 0:
+            if arguments.gain:
                 saved = [gain(path, plan, fitted, truth) for path, plan in plans[1::2]]
                 gains += saved
                 line += (
@@ -109,13 +110,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("check", choices=("faults", "calibration"))
     parser.add_argument("models", type=Path)
+    parser.add_argument("names", nargs="*")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--board", action="append")
     parser.add_argument("--draws", type=int, default=4, help="of hidden figures, for each board")
-    parser.add_argument("--gain", action="store_true", help="also plan with each first draw")
+    parser.add_argument("--gain", action="store_true", help="also plan for each calibrated board")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        return globals()[arguments.check](arguments, Path(folder))
+        return {"faults": faults, "calibration": calibration}[arguments.check](
+            arguments, Path(folder)
+        )
 
 
 if __name__ == "__main__":

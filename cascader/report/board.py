@@ -1,6 +1,6 @@
 """Probes, profiles and calibrations in the terminal."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -12,9 +12,11 @@ from cascader.board.profiling import OUTCOMES, CascadeProfile, Profile, WrongCas
 from cascader.commands.probing import BuiltProbe, ProbeFiles
 from cascader.containers.c_array import c_identifier
 from cascader.device.description import Margin
+from cascader.names import shorten
 from cascader.report.tables import WIDE_COLUMNS, bullets, named_table, prose, section, table
 from cascader.report.wording import compact, counted, duration, id_ranges, share, size
 
+PORTS = {"AXI0 read": "axi0_read", "AXI0 wrote": "axi0_written", "AXI1 read": "axi1_read"}
 _SLOWEST = 12
 _FIGURES = {
     "bytes_per_cycle": "bytes a cycle",
@@ -68,7 +70,7 @@ def timing_sentences(profile: Profile) -> Iterator[str]:
         )
     if profile.stopping_cycles is not None:
         yield (
-            f"With a stop after each cascade it takes {profile.stopping_cycles:+,}, which are"
+            f"The probe's stops after each cascade added {profile.stopping_cycles:,}, which are"
             " taken out below."
         )
     if profile.call_cycles:
@@ -76,12 +78,13 @@ def timing_sentences(profile: Profile) -> Iterator[str]:
 
 
 def wrong_sentences(wrong: WrongCascade) -> list[str]:
+    names = shorten([*wrong.layers, *(each.tensor for each in wrong.addresses)])
     ranges = (
-        f"{each.tensor!r} at {each.memory} {each.offset:#x} to {each.offset + each.size:#x}"
+        f"'{names[each.tensor]}' at {each.memory} {each.offset:#x} to {each.offset + each.size:#x}"
         for each in wrong.addresses
     )
     return [
-        f"Layers: {', '.join(wrong.layers)}.",
+        f"Layers: {', '.join(names[layer] for layer in wrong.layers)}.",
         f"It writes {'; '.join(ranges) or 'only rows for the application'}.",
         f"It is the first to use: {'; '.join(wrong.new_constructs)}."
         if wrong.new_constructs
@@ -92,12 +95,12 @@ def wrong_sentences(wrong: WrongCascade) -> list[str]:
 
 def by_bound(profile: Profile) -> list[tuple[str, int, int]]:
     """What each limit's cascades were estimated to take, and took, from the slowest."""
-    sums: dict[str, list[int]] = defaultdict(lambda: [0, 0])
+    estimated, measured = Counter[str](), Counter[str]()
     for each in profile.cascades:
         if each.measured_cycles:
-            sums[each.bound or "other"][0] += each.estimated_cycles
-            sums[each.bound or "other"][1] += each.measured_cycles
-    return sorted(((bound, *own) for bound, own in sums.items()), key=lambda row: -row[2])  # type: ignore[misc]
+            estimated[each.bound or "other"] += each.estimated_cycles
+            measured[each.bound or "other"] += each.measured_cycles
+    return [(bound, estimated[bound], cycles) for bound, cycles in measured.most_common()]
 
 
 def ratio(measured: int | None, estimated: int) -> str:
@@ -133,8 +136,7 @@ def _cascades(profile: Profile, columns: int, verbose: bool) -> Group:
         ">Ratio": [ratio(each.measured_cycles, each.estimated_cycles) for each in shown],
         "Result": [each.outcome * (each.outcome != "right") for each in shown],
     }
-    traffic = {"AXI0 read": "axi0_read", "AXI0 wrote": "axi0_written", "AXI1 read": "axi1_read"}
-    for header, field in traffic.items():
+    for header, field in PORTS.items():
         if columns >= WIDE_COLUMNS or field == "axi1_read":
             cells[f">{header}"] = [traffic_cell(each, field) for each in shown]
     aside = "bytes are measured/estimated"

@@ -7,7 +7,7 @@ from cascader.errors import InputError
 from cascader.names import shorten
 from cascader.program.plan_file import PartEntry, Plan
 from cascader.report.tables import MOST_NAME_COLUMNS, prose, section, table
-from cascader.report.wording import dims, id_ranges, share
+from cascader.report.wording import dims, id_ranges, share, weights_place
 from cascader.search.explanations import Alternative
 from cascader.spelling import did_you_mean
 
@@ -55,7 +55,7 @@ def explain(planner: Planner, plan: Plan, part: PartEntry, *, verbose: bool = Fa
             dims(each.stripe),
             dims(each.block),
             str(each.mode),
-            each.weights or "",
+            weights_place(each.weights),
             f"{each.sram_bytes:,}",
             f"{each.cycles:,}",
         )
@@ -96,7 +96,7 @@ def _facts(plan: Plan, part: PartEntry) -> list[tuple[str, str]]:
     cost = f"{part.cycles:,} cycles ({share(part.cycles, total)} of all), {part.macs:,} MACs"
     if part.target == "cpu":
         return [*rows, ("Takes", f"roughly {cost}"), ("Runs", f"on the CPU: {part.reason}")]
-    weights = f", weights {part.weights}" if part.weights else ""
+    weights = f", weights {weights_place(part.weights)}" if part.weights else ""
     rows += [
         ("Takes", f"{cost}; bound by {part.bound}"),
         ("Runs", f"stripe {dims(part.stripe)}, block {dims(part.block)}, {part.mode}{weights}"),

@@ -12,10 +12,12 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from cascader.commands.choosing import plan_at
+from cascader.commands.choosing import nearest_plan, plan_at
 from cascader.commands.planning import Planner
+from cascader.containers.usual import usual_container
+from cascader.judgement import judge, needed_sram_bytes
 from cascader.names import printable, shorten
-from cascader.program.plan_file import PartEntry, Plan
+from cascader.program.plan_file import PartEntry, Plan, Point
 from cascader.program.step_costs import Bound
 from cascader.program.steps import COMMANDS_BUFFER, Buffer, DmaStep
 from cascader.program.timeline import Timeline, time_program
@@ -23,11 +25,12 @@ from cascader.report.activity import Activity, cascade_activity, step_activity
 from cascader.report.frontier_svg import render_frontier_svg
 from cascader.report.occupancy import lifetimes
 from cascader.report.overview import Overview, overview_of, tensor_names
+from cascader.report.plan_tables import cpu_groups
 from cascader.report.request import Request
 from cascader.report.templating import fill
-from cascader.report.verdict import in_all, latency_seconds
+from cascader.report.verdict import latency_seconds, verdict_on
 from cascader.report.what_if import search_for_advice
-from cascader.report.wording import dims, duration, id_ranges, size
+from cascader.report.wording import dims, duration, id_ranges, size, weights_place
 from cascader.version import __version__
 
 _NAME_WIDTH = 44
@@ -61,29 +64,38 @@ class _Words(dict[str, int]):
 
 def render_html(planner: Planner, plan: Plan, request: Request = _AS_IS) -> str:
     """The page, which opens at `plan`, the answer to `request`."""
+    usual = "c" if plan.search.flags_for_c else usual_container(request.model)
+    request = request._replace(container=None if planner.container == usual else planner.container)
     others = (plan_at(planner, request.limits, point) for point in planner.paying_points)
     by_point = {each.point: (each, request.just_for(each)) for each in others}
+    # It lies between the frontier's points, as a rule.
+    fastest = nearest_plan(planner, request.limits, "performance")
+    by_point[fastest.point] = fastest, request._replace(goal="performance")
     by_point[plan.point] = plan, request
     points = sorted(by_point, key=lambda point: (point.total_sram_bytes, -point.cycles))
     words, graphs, plans = _Words(), [], []
     for each, asked in map(by_point.__getitem__, points):
-        searched = search_for_advice(planner, each, request)
-        overview = overview_of(each, request._replace(goal=asked.goal), searched)
+        # Advice is to be added to the plan's own command, but the verdict is on the user's limits.
+        overview = overview_of(each, asked, search_for_advice(planner, each, request))
+        overview = overview._replace(verdict=verdict_on(each, request.limits))
         tabulator = _Tabulator(each, overview, words)
         if (graph := tabulator.graph()) not in graphs:  # a smaller plan may have other Parts
             graphs.append(graph)
         command = words[asked.command(each)]
         plans.append({**tabulator.tables(), "graph": graphs.index(graph), "command": command})
+    is_limited = fastest.point != points[-1] and judge(fastest, request.limits).fits
     data = {
         "plans": plans,
-        "chosen": points.index(plan.point),
+        "asked": points.index(plan.point),
+        "fastest": points.index(fastest.point) if is_limited else None,
         "graphs": graphs,
         "words": list(map(printable, words)),
         "boundColours": _BOUND_COLOURS,
         "clockHz": plan.device.clock_hz,
     }
     budget = request.limits.sram_limit(plan.device)
-    dots = [in_all(point) for point in points]
+    # Each at the least --sram that admits it, so that the budget's line parts those that miss.
+    dots = [Point(needed_sram_bytes(request.limits, plan.device, p), p.cycles) for p in points]
     return fill(
         "page.html",
         model=printable(plan.model.name),
@@ -163,6 +175,10 @@ class _Tabulator:
                 for share in overview.shares
             ],
             "parts": list(map(self._part, plan.parts)),
+            "onCpu": [
+                [group.parts[0], group.cycles, *of(id_ranges(group.parts), group.op, group.reason)]
+                for group in cpu_groups(plan)
+            ],
             "cascades": list(self._cascades()),
             "buffers": _packed(self._buffers()),
             "lanes": {lane: _packed(self._steps(steps)) for lane, steps in lanes.items() if steps},
@@ -174,7 +190,8 @@ class _Tabulator:
         return (start + next((edge for edge in self._edges if edge > start), start)) / 2
 
     def _part(self, part: PartEntry) -> _Row:
-        texts = (dims(part.stripe), dims(part.block), part.mode, part.weights, part.bound)
+        weights = weights_place(part.weights)
+        texts = (dims(part.stripe), dims(part.block), part.mode, weights, part.bound)
         figures = [part.id, part.cycles, part.macs, sum(part.read_bytes), part.write_bytes]
         return figures + self._words.of(*texts)
 

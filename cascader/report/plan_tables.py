@@ -1,6 +1,7 @@
 """A plan's peak, cascades, Parts and CPU operators as tables."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 
@@ -9,7 +10,7 @@ from cascader.program.plan_file import CascadeEntry, PartEntry, Plan
 from cascader.program.steps import Holding
 from cascader.report.overview import Overview
 from cascader.report.tables import WIDE_COLUMNS, named_table, prose, section, table
-from cascader.report.wording import compact, dims, id_ranges, share, size
+from cascader.report.wording import compact, dims, id_ranges, share, size, weights_place
 
 _ROOMY_COLUMNS = 140  # from here on, Parts also show their weights, and their bounds in full
 _SHORT_BOUNDS = {
@@ -79,7 +80,7 @@ def part_table(plan: Plan, columns: int, most: int | None) -> Group:
         "Stripe": [dims(part.stripe) for part in shown],
         "Block": [dims(part.block) for part in shown],
         "Buffer": [part.mode or "" for part in shown],
-        **({"Weights": [part.weights or "" for part in shown]} if is_roomy else {}),
+        **({"Weights": [weights_place(part.weights) for part in shown]} if is_roomy else {}),
         ">Cycles": [number(part.cycles) for part in shown],
         ">Read": [number(sum(part.read_bytes)) for part in shown],
         ">Wrote": [number(part.write_bytes) for part in shown],
@@ -94,20 +95,33 @@ def part_table(plan: Plan, columns: int, most: int | None) -> Group:
     return section("Parts", *content, aside=_which(len(shown), len(parts), which))
 
 
-def cpu_table(plan: Plan, columns: int, most: int | None) -> Group:
-    """CPU operators, those of one kind and reason together."""
+class CpuGroup(NamedTuple):
+    """CPU operators of one kind and reason."""
+
+    parts: list[int]
+    op: str
+    cycles: int
+    reason: str
+
+
+def cpu_groups(plan: Plan) -> list[CpuGroup]:
+    """From the slowest."""
     groups: dict[tuple[str, str], list[PartEntry]] = {}
     for part in plan.fallbacks:
         groups.setdefault((part.op, part.reason or ""), []).append(part)
-    if not groups:
+    found = (
+        CpuGroup([part.id for part in parts], op, _cycles(parts), reason)
+        for (op, reason), parts in groups.items()
+    )
+    return sorted(found, key=lambda group: -group.cycles)
+
+
+def cpu_table(plan: Plan, columns: int, most: int | None) -> Group:
+    if not (groups := cpu_groups(plan)):
         return Group()
-    ranked = sorted(groups.items(), key=lambda group: -_cycles(group[1]))[:most]
-    ops = shorten((op for op, _ in groups), columns // 4)
-    rows = [
-        (id_ranges(part.id for part in parts), ops[op], f"{_cycles(parts):,}", reason)
-        for (op, reason), parts in ranked
-    ]
-    aside = _which(len(ranked), len(groups), "slowest")
+    ops = shorten((group.op for group in groups), columns // 4)
+    rows = [(id_ranges(ids), ops[op], f"{cycles:,}", why) for ids, op, cycles, why in groups[:most]]
+    aside = _which(len(rows), len(groups), "slowest")
     return section("On the CPU", table(("Parts", "Op", ">Cycles", "~Why"), rows), aside=aside)
 
 

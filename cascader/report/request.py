@@ -19,6 +19,7 @@ class Request(NamedTuple):
     limits: Limits = Limits()
     goal: Goal = "performance"
     thorough: bool = False  # search for all the advice
+    container: str | None = None  # None for the one that the model usually goes into
 
     def just_for(self, plan: Plan) -> "Request":
         """One whose answer is `plan`, the fastest in its SRAM, whatever other limits say."""
@@ -39,7 +40,8 @@ class Request(NamedTuple):
             own.name, own.board, (), own.system_config, own.memory_mode
         )
         groups = device, plan.model.options, plan.search, self.limits, Objective(self.goal)
-        flags = (word for group in groups for word in command_words(group))
+        flags = [word for group in groups for word in command_words(group)]
+        flags += ["--format", self.container] if self.container else []
         return shlex.join(
             ["cascader", "plan", f"./{path}" if path.startswith("-") else path, *flags]
         )

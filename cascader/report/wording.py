@@ -55,3 +55,8 @@ def id_ranges(ids: Iterable[int]) -> str:
             runs.append([each, each])
     texts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
     return ",".join(texts if len(texts) <= 3 else [texts[0], "…", texts[-1]])
+
+
+def weights_place(mode: str | None) -> str:
+    """Reports call weights resident only if they stay between runs, which a plan calls `kept`."""
+    return {"resident": "buffered", "kept": "resident"}.get(mode or "", mode or "")

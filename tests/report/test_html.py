@@ -9,14 +9,33 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+import cascader
 from cascader.report.html import render_html
 from cascader.report.occupancy import find_peak
 from tests.support.commands import run, words
+from tests.support.stand_in import StandIn, built
+from tests.support.tflite_models import ModelBuilder
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 RESERVE = 16384
 DESKTOP = {"viewport": {"width": 1300, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
+CUT_OFF = """() => {
+  const select = document.querySelector("select"), pen = new OffscreenCanvas(1, 1).getContext("2d");
+  pen.font = select ? getComputedStyle(select).font : "";
+  const found = [...(select?.options ?? [])].map((option) => option.text)
+    .filter((text) => pen.measureText(text).width > select.clientWidth - 40);
+  const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  const range = new Range();
+  for (let node; (node = walker.nextNode()); ) {
+    range.selectNode(node);
+    const own = range.getBoundingClientRect(), parent = node.parentElement;
+    if (!own.width || !node.data.trim() || parent.closest("#graph, select")) continue;
+    const box = parent.closest(".scroll, svg, section, body").getBoundingClientRect();
+    if (own.left < box.left - 1 || own.right > box.right + 1) found.push(node.data);
+  }
+  return found;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +76,13 @@ class Visit:
 
     def rows(self, table):
         return self.each(f"{table} tbody tr", "[...it.cells].map(cell => cell.textContent)")
+
+    def column(self, table, heading):
+        return self.texts(f"{table} td[data-heading='{heading}']")
+
+    def cut_off(self):
+        """Text that reaches past the screen, or past a box that hides it. The graph scrolls."""
+        return self.page.evaluate(CUT_OFF)
 
     def times(self):
         return [text for text in self.texts("#timeline text") if text.endswith(" ms")]
@@ -101,8 +127,9 @@ def written(model, budget, tmp_path_factory):
 def visit(browser, written):
     visits = []
 
-    def start(*flags, screen=DESKTOP):
-        visits.append(Visit(browser, *written(*flags), screen))
+    def start(*flags, screen=DESKTOP, of=None):
+        """`of` is a page and its report, in place of the usual model's."""
+        visits.append(Visit(browser, *(of or written(*flags)), screen))
         return visits[-1]
 
     yield start
@@ -172,10 +199,8 @@ def test_the_command_gives_the_plan_that_is_shown(visit, flags):
         seen.pick(index)
         _, *arguments = shlex.split(seen.texts("#command")[0])
         plan = json.loads(run(*arguments, "--json", "-").stdout)
-        assert seen.rows("#figures")[0][1] == f"{plan['summary']['sram_bytes']:,}"
-        assert [row[7] for row in seen.rows("#parts")] == [
-            f"{p['cycles']:,}" for p in plan["parts"]
-        ]
+        assert seen.rows("#figures")[0][1] == f"{plan['summary']['total_sram_bytes']:,}"
+        assert seen.column("#parts", "Cycles") == [f"{p['cycles']:,}" for p in plan["parts"]]
     seen.page.click("#copy")
     assert seen.page.evaluate("getSelection().toString()") == seen.texts("#command")[0]
 
@@ -208,7 +233,7 @@ def test_a_click_on_each_point_shows_its_buffers_and_its_peak(visit, planner):
 def test_the_table_sorts_filters_by_id_and_follows_the_pointer(visit):
     seen = visit()
     seen.page.click("#parts th:has-text('Cycles')")
-    cycles = [int(row[7].replace(",", "")) for row in seen.rows("#parts")]
+    cycles = [int(cell.replace(",", "")) for cell in seen.column("#parts", "Cycles")]
     assert cycles == sorted(cycles, reverse=True)
     seen.page.mouse.move(*seen.middle("#graph circle"))
     assert seen.each("tr.lit", "it.cells[0].textContent") == ["0"]
@@ -292,7 +317,7 @@ def test_on_a_phone_it_can_be_read_tapped_and_zoomed(visit):
         f"it.getBoundingClientRect().width && parseFloat(getComputedStyle(it).fontSize) * {scale}"
     )
     assert min(filter(None, seen.each("svg text", size))) >= 11
-    assert min(seen.each("nav *:not(option), .zoom button", "it.offsetHeight")) >= 40
+    assert min(seen.each("nav > *, .zoom button", "it.offsetHeight")) >= 40
     page.touchscreen.tap(*seen.middle(".dot"))
     seen.shows(0)
     page.touchscreen.tap(*seen.middle("#memory .peak"))
@@ -325,3 +350,143 @@ def test_names_stay_text(visit, hostile_name):
     assert seen.texts("img, b") == []
     assert seen.texts("h1") == ["<b>&.tflite on ethos-u55-128"]
     assert seen.rows("#parts")[0][1] == hostile_name.replace("\x1b", "\\x1b")
+
+
+def page_of(model, *flags):
+    file = model.with_suffix(".html")
+    return file, run("plan", model, *flags, "--html", file, columns=400).output
+
+
+def plan_for(*arguments):
+    return json.loads(run(*arguments, "--json", "-").stdout)
+
+
+def command_of(seen):
+    return shlex.split(seen.texts("#command")[0])[1:]
+
+
+@pytest.fixture(scope="module")
+def on_npu(tmp_path_factory):
+    """Bound by flash, and with names as long as converters make them."""
+    model = ModelBuilder()
+    x = model.input((1, 24, 24, 3))
+    for number, depth in enumerate((16, 32, 32, 8)):
+        x = model.conv(x, depth)
+        model.graph.tensors[x.index].name = f"model/batch_normalization_{number}/FusedBatchNormV3"
+    return model.save(tmp_path_factory.mktemp("on_npu") / "model.tflite", x)
+
+
+@pytest.fixture(scope="module")
+def between(on_npu):
+    """A page that opens at the smallest plan, with a budget that lies between two points."""
+    points = plan_for("plan", on_npu, "--board", "himax-we2")["frontier"]
+    flags = ("--board", "himax-we2", "--sram", points[-1]["total_sram_bytes"] - 16)
+    return flags, page_of(on_npu, *flags, "--optimise", "size")
+
+
+@pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_the_cpu_s_operators_have_a_table_with_their_whole_reasons(visit, tmp_path, screen):
+    model = ModelBuilder("float32")
+    x = model.conv(model.input((1, 8, 8, 3)), 4)
+    model.graph.tensors[x.index].name = "functional_1/conv2d/BiasAdd/ReadVariableOp;" * 4
+    page = page_of(model.save(tmp_path / "model.tflite", model.max_pool(x, 2)))
+    seen = visit(screen=screen, of=page)
+    shown = [words(" ".join(row)) for row in seen.rows("#cpu")]
+    assert shown == [words(line) for line in section(seen.report, "On the CPU")[1:]]
+    assert len(shown) == 2 and seen.page.is_visible("#cpu") and seen.cut_off() == []
+
+
+def test_the_plan_that_the_budget_gives_is_there_and_is_marked(visit, on_npu, between):
+    flags, page = between
+    seen, best = visit(of=page), plan_for("plan", on_npu, *flags)["summary"]
+    [index] = [n for n, text in enumerate(seen.texts("option")) if "best fit" in text]
+    assert index != seen.index and seen.page.is_hidden("#cpu")
+    assert seen.each(".wide .dot", "it.matches('.fastest')").index(True) == index
+    seen.pick(index)
+    assert seen.rows("#figures")[3][:2] == ["NPU", f"{best['cycles']:,}"]
+    assert seen.page.is_visible("#best") and "faster plan" in seen.page.inner_text("#between")
+
+
+def test_a_plan_whose_arena_is_over_the_limit_does_not_fit(visit, on_npu, between):
+    flags, page = between
+    seen, limit = visit(of=page), flags[-1]
+    for index in range(len(seen.texts("option"))):
+        seen.pick(index)
+        arena = int(seen.rows("#figures")[1][1].replace(",", ""))
+        assert (" fits " in seen.texts("#headline")[0]) == (arena <= limit)
+        assert seen.page.get_attribute("#verdict", "class") == ("fits", "missed")[arena > limit]
+        assert bool(seen.texts("#faults p")) == (arena > limit)
+    # The last plan's own bytes are within the limit: only the interpreter's take it over.
+    assert plan_for(*command_of(seen))["summary"]["sram_bytes"] <= limit < arena
+
+
+def test_advice_on_resident_weights_works_with_the_command_that_is_shown(visit, between):
+    seen = visit(of=between[1])
+    seen.pick(1)
+    [advice] = [each for each in seen.texts("#advice li") if "--resident-weights" in each]
+    flags, saved_ms = re.search(r"(--resident-weights.*) keeps .* about (\S+) ms", advice).groups()
+    command = command_of(seen)
+    assert "--sram" in flags and command[-2] == "--sram"  # which the advice's own replaces
+    before, after = plan_for(*command), plan_for(*command[:-2], *flags.split())
+    saved = before["summary"]["cycles"] - after["summary"]["cycles"]
+    assert after["summary"]["kept_bytes"] and saved / 400e3 >= 0.9 * float(saved_ms)
+
+
+def test_resident_means_kept_between_runs_and_the_command_keeps_its_format(visit, on_npu):
+    def resident(seen):
+        drawn = "resident" in seen.page.inner_text("#memory-legend")
+        return "resident" in seen.column("#parts", "Weights"), drawn
+
+    seen = visit(of=page_of(on_npu, "--board", "himax-we2", "--format", "c"))
+    assert resident(seen) == (False, False) and "buffered" in seen.column("#parts", "Weights")
+    assert command_of(seen)[-2:] == ["--format", "c"]
+    seen = visit(of=page_of(on_npu, "--board", "himax-we2", "--resident-weights"))
+    assert resident(seen) == (True, True)
+
+
+def test_tooltips_give_a_part_the_shape_and_the_time_of_its_row(visit, between):
+    seen = visit(of=between[1])
+    headings = ("Id", "Output", "Stripe", "Cycles", "ms")
+    for id, output, stripe, cycles, ms in zip(
+        *(seen.column("#parts", h) for h in headings), strict=True
+    ):
+        seen.page.click(f"#parts tr[data-keys='part{id}'] button")
+        for marks in ("#graph circle", "#timeline .step"):
+            tips = seen.each(f"{marks}[data-keys='part{id}']", "it.tip")
+            said = f"output {output}, stripe {stripe}\n{cycles} cycles, {ms} ms in all"
+            assert tips and all(said in tip for tip in tips)
+
+
+def test_no_plan_but_the_picked_one_is_called_chosen(visit):
+    seen = visit()
+    seen.pick(0)
+    assert "chosen" not in " ".join(seen.texts("option"))
+    assert seen.each(".wide .dot", "it.matches('.picked')").index(True) == 0
+
+
+def test_sorting_goes_back_to_the_top(visit):
+    seen = visit(screen={"viewport": {"width": 1300, "height": 150}})
+    rows = seen.page.locator(".tall")
+    assert rows.evaluate("it => (it.scrollTop = 999, it.scrollTop)") > 0
+    seen.page.dispatch_event("#parts th:has-text('Cycles')", "click")
+    assert rows.evaluate("it => it.scrollTop") == 0
+
+
+@pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_no_text_is_cut_off(visit, between, screen):
+    for seen in (visit(screen=screen), visit(screen=screen, of=between[1])):
+        for index in (0, len(seen.texts("option")) - 1):
+            seen.pick(index)
+            assert seen.cut_off() == []
+
+
+def test_a_profile_s_page_fits_a_phone(browser, on_npu):
+    folder = on_npu.parent
+    plan = cascader.probe(on_npu, board="himax-we2", output=folder / "probe.c", verify=False).plan
+    (folder / "log").write_text(StandIn(plan.device).log(built(folder / "probe.c")))
+    cascader.profile(folder / "log", plan, html=folder / "profile.html")
+    page = browser.new_page(**PHONE)
+    page.goto((folder / "profile.html").as_uri())
+    shown = page.locator("#cascades td[data-heading='Measured']").all_text_contents()
+    assert shown == [f"{cascade.cycles:,}" for cascade in plan.cascades]
+    assert page.evaluate(CUT_OFF) == []

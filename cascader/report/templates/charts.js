@@ -8,9 +8,16 @@ const TRANSFER_COLOUR = "pink";
 const LEAST_BAR_PIXELS = 2;
 
 const milliseconds = (cycles) => (cycles / DATA.clockHz) * 1e3;
+const inMilliseconds = (time) => time.toFixed(3);
 const boundColour = (bound) => DATA.boundColours[bound];
 const partKeys = (ids) => [...new Set(ids)].filter((id) => id >= 0).map((id) => `part${id}`);
 const partCaptions = (plan, id) => (id < 0 ? [] : [`${id}: ${plan.graph[id].op}`, `${id}`]);
+
+// What any tooltip says of a whole Part is what its row in the table says.
+const partLines = (part) => [
+  `${part.op}, output ${part.output}${part.stripe && `, stripe ${part.stripe}`}`,
+  `${count(part.cycles)} cycles, ${inMilliseconds(part.time)} ms in all`,
+];
 
 // A chart that shows `range`, a pair of times in cycles, from left to right.
 class TimeAxis {
@@ -101,7 +108,7 @@ function drawMemory(plan, range) {
     const box = axis.box(buffer, y(offset + bytes), Math.max(1, y(offset) - y(offset + bytes)), style);
     const place = `${count(bytes)} bytes at 0x${offset.toString(16)}`;
     const keys = [...partKeys([part]), ...(share < 0 ? [] : [`share${share}`])];
-    explain(box, keys, name, `${buffer.shape} ${kind}`.trim(), place, axis.during(buffer));
+    explain(box, keys, name, `holds ${`${buffer.shape} ${kind}`.trim()}`, place, `in use ${axis.during(buffer)}`);
     return [box, buffer];
   });
   for (const [box, { name, part, kind, bytes }] of boxes.reverse()) {
@@ -142,7 +149,9 @@ function drawTimeline(plan, range) {
       axis.caption(box, [name, ...partCaptions(plan, longest.part)]);
       const crowd = steps.length > 1 && `the longest of ${count(steps.length)} steps; busy ${percent(busy, 1)}`;
       const keys = partKeys([longest, ...steps].map((step) => step.part));
-      explain(box, keys, name, crowd, lane === "NPU" && `bound: ${longest.bound}`, axis.during(bar));
+      const part = plan.partOf.get(longest.part), bound = lane === "NPU" ? `; bound: ${longest.bound}` : "";
+      const own = `this ${crowd ? "bar" : lane === "DMA" ? "transfer" : "step"}: ${axis.during(bar)}${bound}`;
+      explain(box, keys, name, ...(part ? partLines(part) : []), own, crowd);
     }
   });
   const bounds = boundEntries([...(plan.lanes.NPU ?? []), ...(plan.lanes.CPU ?? [])]);
@@ -184,7 +193,7 @@ function drawGraph(plan) {
       x: x(place) - pitch / 4, y: LINE + 11, width: pitch / 2, height: BARS * part.ofSlowest,
     });
     for (const element of [dot, bar]) {
-      explain(element, part.keys, `${part.id}: ${part.name}`, `${part.op}, ${part.output}`, `${count(part.cycles)} cycles`, part.limit);
+      explain(element, part.keys, `${part.id}: ${part.name}`, ...partLines(part), part.reason || part.bound);
     }
     if (part.op === plan.parts[place - 1]?.op && part.name.includes("#")) return; // one layer
     const turned = `translate(${x(place) - 3} ${LINE + BARS + 22}) rotate(65)`;

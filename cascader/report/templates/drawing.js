@@ -93,6 +93,7 @@ class SortableTable {
     this.sorted = column;
     column.cell.setAttribute("aria-sort", this.direction > 0 ? "ascending" : "descending");
     this.show(this.rows);
+    this.table.parentNode.scrollTop = 0; // what now comes first is what was asked for
   }
 
   show(rows) {
@@ -107,11 +108,12 @@ class SortableTable {
 
   addRow(row) {
     const line = add(this.table.tBodies[0], "tr", { "data-keys": row.keys?.join(" ") ?? "" });
-    for (const { key, format, meter, tip, act } of this.columns) {
+    for (const { heading, key, format, meter, tip, act } of this.columns) {
       const text = format?.(row[key]) ?? row[key], action = act?.(row);
       const cell = add(line, "td", format ? { class: "number" } : {}, action ? "" : text);
       if (action) add(cell, "button", {}, text).onclick = action;
       cell.tip = row[tip];
+      cell.dataset.heading = heading;
       if (meter) {
         cell.classList.add("meter");
         cell.style.setProperty("--share", percent(row[meter], 1));

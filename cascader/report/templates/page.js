@@ -17,18 +17,27 @@ const cascadeTable = new SortableTable("cascades", [
   { heading: "Why it ends", key: "ending" },
 ]);
 
+const cpuTable = new SortableTable("cpu", [
+  { heading: "Parts", key: "parts" },
+  { heading: "Op", key: "op" },
+  { heading: "Cycles", key: "cycles", format: count },
+  { heading: "Why", key: "reason" },
+]);
+
 const partTable = new SortableTable("parts", [
   { heading: "Id", key: "id", act: (part) => part.target !== "inline" && (() => zoom.toPart(part.id)) },
   { heading: "Name", key: "name", tip: "fullName" },
-  { heading: "Op", key: "op", tip: "output" },
+  { heading: "Op", key: "op" },
+  { heading: "Output", key: "output" },
   { heading: "Stripe", key: "stripe" },
   { heading: "Block", key: "block" },
   { heading: "Buffer", key: "mode" },
   { heading: "Weights", key: "weights" },
   { heading: "Cycles", key: "cycles", format: count, meter: "ofSlowest" },
+  { heading: "ms", key: "time", format: inMilliseconds },
   { heading: "Read", key: "read", format: count },
   { heading: "Wrote", key: "wrote", format: count },
-  { heading: "Bound", key: "limit" },
+  { heading: "Bound", key: "bound", tip: "reason" },
 ]);
 
 // A line must not break at the hyphens of a flag.
@@ -62,14 +71,14 @@ function showOverview(plan) {
 // A number that is an id finds that Part alone: most names have numbers in them.
 function showParts() {
   const wanted = byId("filter").value.trim().toLowerCase(), { parts } = shown.plan;
-  const text = (part) => [part.fullName, part.name, part.op, part.mode, part.weights, part.limit].join("\n");
+  const text = (part) => [part.fullName, part.name, part.op, part.mode, part.weights, part.bound, part.reason].join("\n");
   const numbered = parts.filter((part) => `${part.id}` === wanted);
   partTable.show(numbered.length ? numbered : parts.filter((part) => text(part).toLowerCase().includes(wanted)));
 }
 
 function indexInUrl() {
   const index = Number(location.hash.match(/^#plan=(\d+)$/)?.[1]);
-  return DATA.plans[index] ? index : DATA.chosen;
+  return DATA.plans[index] ? index : DATA.asked;
 }
 
 async function showPlan() {
@@ -81,7 +90,9 @@ async function showPlan() {
   byId("smaller").ariaDisabled = index === 0;
   byId("faster").ariaDisabled = index === DATA.plans.length - 1;
   byId("cascades").hidden = !plan.cascades.length;
+  byId("cpu-section").hidden = !plan.onCpu.length;
   showOverview(plan);
+  cpuTable.show(plan.onCpu);
   zoom.open(plan);
   drawGraph(plan);
   cascadeTable.show(plan.cascades);
@@ -116,9 +127,12 @@ async function copyCommand() {
 }
 
 DATA.plans.forEach(({ label, tone }, index) => {
-  const note = index === DATA.chosen ? " (chosen)" : tone === "missed" ? " (misses a limit)" : "";
+  const note = tone === "missed" ? " (misses)" : index === DATA.fastest ? " (best fit)" : "";
   add(byId("plan"), "option", {}, label + note);
 });
+markDots("fastest", (at) => at === DATA.fastest);
+byId("between").hidden = DATA.plans.length < 2;
+byId("best").hidden = DATA.fastest === null;
 markDots("missed", (at) => DATA.plans[at].tone === "missed");
 const frontier = byId("frontier");
 frontier.onclick = (event) => pick(nearestDot(event));

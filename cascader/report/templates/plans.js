@@ -28,16 +28,18 @@ async function unpackPlan(packed) {
   const parts = named(packed.parts, ["id", "cycles", "macs", "read", "wrote"], ["stripe", "block", "mode", "weights", "bound"]);
   const slowest = parts.reduce((most, part) => Math.max(most, part.cycles), 1);
   const lanes = Object.entries(packed.lanes).map(async ([lane, steps]) => [lane, await unpackLane(steps)]);
-  return {
+  const plan = {
     ...packed,
     graph,
     parts: parts.map((part) => {
-      const own = graph[part.id], limit = own.reason ? `CPU: ${own.reason}` : part.bound;
-      return { ...own, ...part, limit, ofSlowest: part.cycles / slowest, keys: [`part${part.id}`] };
+      const own = graph[part.id], time = milliseconds(part.cycles);
+      return { ...own, ...part, time, ofSlowest: part.cycles / slowest, keys: [`part${part.id}`] };
     }),
+    onCpu: named(packed.onCpu, ["first", "cycles"], ["parts", "op", "reason"]).map((row) => ({ ...row, keys: [`part${row.first}`] })),
     shares: named(packed.shares, ["bytes"], ["holds", "name"]).map((share, row) => ({ ...share, keys: [`share${row}`] })),
     cascades: named(packed.cascades, ["first", "last", "start", "end", "sramBytes", "cycles"], ["parts", "mode", "ending"]),
     buffers: await inflated(packed.buffers, ["start", "end", "offset", "bytes", "part", "share"], ["name", "kind", "shape"]),
     lanes: Object.fromEntries(await Promise.all(lanes)),
   };
+  return { ...plan, partOf: new Map(plan.parts.map((part) => [part.id, part])) };
 }
