@@ -53,6 +53,63 @@ def test_tvm_gives_litert_values_and_the_planner_the_same_frontier(tmp_path, lay
     assert cascader.plan(path, DEVICE).frontier == cascader.plan(original, DEVICE).frontier
 
 
+def _flattened(m):
+    return m.dense(m.reshape(m.conv(m.input((1, 24, 10, 1)), 16), (1, -1)), 4)
+
+
+def _channels_first(m):
+    planes = m.transpose(m.conv(m.input((1, 6, 6, 4)), 8), (0, 3, 1, 2))
+    return m.conv(m.transpose(m.add(planes, planes), (0, 2, 3, 1)), 4)
+
+
+def _pool_first(m):
+    """The inputs do not tell that the pool, which has no constant, was written last."""
+    x = m.input((1, 8, 8, 8))
+    return m.add(m.conv(x, 8, stride=2), m.max_pool(x))
+
+
+def _constant_state(m):
+    x = m.input((1, 8))
+    return m.add(m.dense(x, 16), m.dense(m.constant_like(x, (1, 64)), 16))
+
+
+@pytest.mark.parametrize(
+    ("network", "ops"),
+    [
+        (_flattened, ["conv2d", "dense"] * 8),
+        (_channels_first, ["conv2d", "add", "conv2d"]),
+        (_pool_first, ["conv2d", "max_pool2d", "add"]),
+        (_constant_state, ["dense", "add"]),
+    ],
+)
+def test_both_forms_get_the_same_rewrites(tmp_path, network, ops):
+    model = ModelBuilder()
+    original = model.save(tmp_path / "model.tflite", network(model))
+    for path in (original, converted(original, tmp_path)):
+        plan = cascader.plan(path, DEVICE, optimise="size")
+        found = [part.op for part in plan.parts if part.target == "npu"]
+        assert [op for op in found if op in ops] == ops
+        assert "transpose" not in found
+        assert cascader.verify(path, plan).bit_exact
+
+
+def test_weights_without_values_are_banded_too(tmp_path):
+    model = ModelBuilder()
+    path = converted(model.save(tmp_path / "model.tflite", _flattened(model)), tmp_path)
+    path.with_suffix(".npz").unlink()
+    plan = cascader.plan(path, DEVICE, optimise="size")
+    assert plan.summary.sram_bytes < 24 * 10 * 16
+    assert cascader.verify(path, plan).bit_exact
+    with pytest.raises(cascader.InputError, match="values"):
+        cascader.compile(path, DEVICE, optimise="size")
+
+
+def test_a_model_with_resource_variables_is_refused_by_name(tmp_path):
+    model, outputs = sample_models.streaming()
+    original = model.save(tmp_path / "model.tflite", *outputs)
+    assert "variables" in run("convert", original, "-o", tmp_path / "m.te", status=1).stderr
+
+
 def test_a_hostile_name_stays_text(tmp_path):
     model, name = ModelBuilder(), "x\"'\\\n\x1b[31m); import os #"
     original = model.save(

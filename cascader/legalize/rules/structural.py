@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from cascader.legalize.building.builder import Builder, Declined, require
-from cascader.legalize.building.constraints import move_limits, u85_limits
+from cascader.legalize.building.constraints import move_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
     clamp_of,
@@ -147,7 +147,7 @@ def legalize_pad(builder: Builder) -> None:
     _fill(builder, list(_margins(Strided.of(builder.output), operator.widths)))
 
 
-@legalizes("scatter_nd", inputs=2, constraint=u85_limits)
+@legalizes("scatter_nd", inputs=2, constraint=move_limits)
 def legalize_scatter(builder: Builder) -> None:
     operator = builder.operator(layers.Scatter)
     legalize_moves(builder)
