@@ -35,6 +35,7 @@ REWRITES: tuple[str, ...] = (
     "evaluated-constants",  # a dense or elementwise layer that reads nothing else
     "folded-gathers",  # of channels, into the weights before or after
     "dead-channels",  # that are constant, or that nothing reads
+    "shifted-products",  # a rescale to int32 by a small multiplier, in one operation
     "row-pools",  # a global pool takes each row first
 )
 

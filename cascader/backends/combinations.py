@@ -31,7 +31,7 @@ from cascader.operators.npu import (
     Kind,
     OperandScaling,
     Operation,
-    Transpose,
+    StoredOrder,
     Upscale,
 )
 from cascader.program.steps import FeatureMap, NpuStep
@@ -165,7 +165,7 @@ def of_operand(
 ) -> str:
     """How one feature map is addressed. `traits` are its tiles and its unusual strides."""
     bits = 8 * element_bytes(operation, role)
-    is_turned = role == "ofm" and operation.transpose is not Transpose.HWC
+    is_turned = role == "ofm" and operation.transpose is not StoredOrder.HWC
     reverse = operation.reverse if role == "ofm" else None
     return phrase(
         f"{unit_of(operation)} {role} of {bits} bits in {layout.name}",

@@ -20,7 +20,7 @@ from cascader.operators.npu import (
     Kind,
     Rounding,
     Sampling,
-    Transpose,
+    StoredOrder,
     Upscale,
 )
 
@@ -161,7 +161,7 @@ def _accumulators(_: list[str], unit: str) -> Recipe:
 
 def _pair(clauses: list[str]) -> Recipe:
     recipe = {**_PLAIN, "sequence": "pair", "pair": tuple(clauses)}
-    turned = {"ofm_traits": (f"transposed to {Transpose.WHC.name}",)}
+    turned = {"ofm_traits": (f"transposed to {StoredOrder.WHC.name}",)}
     return {**recipe, **_of("max_pool"), "block": ()} | (turned if "rearranged" in clauses else {})
 
 

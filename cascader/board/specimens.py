@@ -40,7 +40,7 @@ from cascader.operators.npu import (
     Resampling,
     Rounding,
     Scale,
-    Transpose,
+    StoredOrder,
     Traversal,
     Upscale,
 )
@@ -293,9 +293,9 @@ class _Maker:
         return [step, NpuStep(self._sum(), *maps, micro_block=step.micro_block)]
 
 
-def _transpose(recipe: Recipe) -> Transpose:
+def _transpose(recipe: Recipe) -> StoredOrder:
     names = (trait[-3:] for trait in recipe["ofm_traits"] if trait.startswith("transposed to"))
-    return Transpose[next(names, "HWC")]
+    return StoredOrder[next(names, "HWC")]
 
 
 def _window(recipe: Recipe) -> tuple[Window, Padding]:

@@ -12,14 +12,14 @@ from cascader.operators.npu import (
     ELEMENTWISE,
     U85_ONLY,
     Kind,
-    Transpose,
+    StoredOrder,
     Traversal,
 )
 from cascader.program.steps import Accumulators, NpuStep
 
 _MOST_LINKS = 3
 _MOST_INPUTS = 3  # that a whole chain reads from memory
-_ELEMENTWISE_TRANSPOSES = (Transpose.HWC, Transpose.HCW, Transpose.CHW)
+_ELEMENTWISE_TRANSPOSES = (StoredOrder.HWC, StoredOrder.HCW, StoredOrder.CHW)
 _RESIZE_BYTES_PER_MAC = 1  # a sixth of the chaining buffer, which holds a resize's input row
 
 
@@ -98,7 +98,7 @@ def _check_arrangement(npu: Npu, step: NpuStep) -> None:
             order in _ELEMENTWISE_TRANSPOSES if kind in ELEMENTWISE else kind is not Kind.RESIZE
         )
     else:
-        is_native = order is Transpose.HWC and kind not in ELEMENTWISE
+        is_native = order is StoredOrder.HWC and kind not in ELEMENTWISE
     if not is_native or step.chain:
         raise Fault(
             f"rearranges the output of a {'chain' if step.chain else kind} as the NPU cannot"

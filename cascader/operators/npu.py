@@ -103,7 +103,7 @@ class OperandScaling(StrEnum):
     EACH = auto()
 
 
-class Transpose(StrEnum):
+class StoredOrder(StrEnum):
     """The computed axes that become the stored height, width and depth. The U85 has all six."""
 
     HWC = auto()
@@ -199,7 +199,7 @@ class Operation(
     # The rest is the U85's.
     operand_gain_bits: int = 0  # with EACH, an operand's first rounding is so many bits below 31
     index_dtype: str | None = None  # of a table, if not int8 for int32 and else the output's type
-    transpose: Transpose = Transpose.HWC
+    transpose: StoredOrder = StoredOrder.HWC
     reverse: int | None = None  # the axis along which the output is stored backwards
     resampling: Resampling | None = None
 
@@ -215,7 +215,7 @@ class Operation(
     @property
     def rearranges(self) -> bool:
         """Whether the output is stored in another order than it is computed in."""
-        return self.transpose is not Transpose.HWC or self.reverse is not None
+        return self.transpose is not StoredOrder.HWC or self.reverse is not None
 
     @property
     def clamped_dtype(self) -> str:

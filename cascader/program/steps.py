@@ -13,7 +13,7 @@ from msgspec import Struct
 from cascader.device.job import Dataflow
 from cascader.device.memory import Layout, Memory
 from cascader.operators.geometry import NO_PADDING, Padding, Shape
-from cascader.operators.npu import Operation, Transpose, Traversal
+from cascader.operators.npu import Operation, StoredOrder, Traversal
 
 TABLE_BUFFER = -1  # stands for the lookup table memory inside the NPU
 COMMANDS_BUFFER = -2  # stands for the command streams in flash
@@ -167,7 +167,7 @@ class NpuStep(Record, frozen=True, tag="npu", tag_field="kind"):
     def computed(self) -> Shape:
         """The shape of the output before it is transposed."""
         order = self.operation.transpose
-        return self.ofm.shape if order is Transpose.HWC else order.computed(self.ofm.shape)
+        return self.ofm.shape if order is StoredOrder.HWC else order.computed(self.ofm.shape)
 
     @property
     def inputs(self) -> list[FeatureMap]:

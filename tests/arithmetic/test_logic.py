@@ -168,13 +168,14 @@ def test_indices_take_flash_on_the_cpu(model, tmp_path, code):
 
 
 def test_indices_that_the_npu_cannot_follow():
-    def why(code, operands):
+    def why(code, operands, device="ethos-u85-256"):
         model = ModelBuilder()
         x = model.input((2, 8))
         result = model.op(code, operands(model, x), model.like(x))
-        return reason(model, result, device="ethos-u85-256")
+        return reason(model, result, device=device)
 
-    assert "at run time" in why("GATHER", lambda m, x: [x, m.input((2,), "int32")])
+    computed = why("GATHER", lambda m, x: [x, m.input((2,), "int32")], "ethos-u55-256")
+    assert "at run time" in computed
     twice = why("SCATTER_ND", lambda m, x: [m.constant([[1], [1]]), x, m.constant([2, 8])])
     assert "repeated" in twice
 

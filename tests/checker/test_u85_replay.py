@@ -12,7 +12,7 @@ from cascader.backends.proven import evidence_path
 from cascader.containers.formats import parse_compiled
 from cascader.errors import VerificationError
 from cascader.operators.geometry import Shape
-from cascader.operators.npu import Kind, Transpose
+from cascader.operators.npu import Kind, StoredOrder
 from cascader.program.steps import Accumulators, NpuStep
 
 DRAWINGS = {f"{each.name}, {each.dtype}": each for each in u85_drawings(True)}
@@ -34,7 +34,7 @@ FEATURES = {
     "BATCH_MATMUL, adjoint, int16": lambda step: step.operation.kind is Kind.MATMUL,
     RESIZE: lambda step: step.operation.kind is Kind.RESIZE,
     "bilinear of (1, 4, 4, 16), int16": lambda step: step.operation.kind is Kind.RESIZE,
-    TRANSPOSED: lambda step: step.operation.transpose is Transpose.CHW,
+    TRANSPOSED: lambda step: step.operation.transpose is StoredOrder.CHW,
     "a max pool, transposed to (0, 2, 3, 1), int16": lambda step: step.operation.rearranges,
     REVERSED: lambda step: step.operation.reverse == 2,
     "a copy, reversed along 1, uint8": lambda step: step.operation.reverse is not None,

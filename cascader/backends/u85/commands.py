@@ -11,7 +11,7 @@ from cascader.operators.npu import (
     Kind,
     Rounding,
     Sampling,
-    Transpose,
+    StoredOrder,
 )
 from cascader.program.steps import Accumulators
 
@@ -54,9 +54,9 @@ _ROUNDINGS = (
     *(Rounding.SYMMETRIC, Rounding.TRUNCATE, Rounding.FLOOR),
 )
 _TRANSPOSES = {
-    **dict(enumerate((Transpose.HWC, Transpose.WHC, Transpose.HCW, Transpose.WCH))),
-    6: Transpose.CHW,
-    7: Transpose.CWH,
+    **dict(enumerate((StoredOrder.HWC, StoredOrder.WHC, StoredOrder.HCW, StoredOrder.WCH))),
+    6: StoredOrder.CHW,
+    7: StoredOrder.CWH,
 }
 _MICRO_BLOCKS = ((1, 1), (1, 2), (1, 4), (2, 2), (2, 4), (4, 4))  # height and width
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cascader.legalize.building.strided import MAX_EXTENT, Strided, cut_to_maps
-from cascader.operators.npu import ELEMENTWISE, Kind, Operation, Transpose
+from cascader.operators.npu import ELEMENTWISE, Kind, Operation, StoredOrder
 
-_OF_ELEMENTWISE = (Transpose.HWC, Transpose.HCW, Transpose.CHW)
+_OF_ELEMENTWISE = (StoredOrder.HWC, StoredOrder.HCW, StoredOrder.CHW)
 
 
 def arranged(operation: Operation, write: Strided) -> Operation | None:
@@ -23,7 +23,7 @@ def arranged(operation: Operation, write: Strided) -> Operation | None:
     if len(backwards) > 1 or (backwards and kind in ELEMENTWISE):
         return None
     reverse = backwards[0] if backwards else None
-    orders = _OF_ELEMENTWISE if kind in ELEMENTWISE else tuple(Transpose)
+    orders = _OF_ELEMENTWISE if kind in ELEMENTWISE else tuple(StoredOrder)
     for order in orders[:1] if reverse is not None or kind is Kind.RESIZE else orders:
         y, x, c = order.axes
         is_adjacent = abs(strides[c]) == 1 if c in moving else c == 2

@@ -68,7 +68,9 @@ def rescale_map(builder: Builder, source: Strided, rescale: Rescale, result: Str
         whole = widen.but(clamp=rescale.clamp)
         if scale.shift:
             whole = whole.but(output_scale=Scale(1, scale.shift), rounding=rescale.rounding)
-        if not scale.shift or builder.admission.admits(whole):
+        if not scale.shift or (
+            builder.rewrites("shifted-products") and builder.admission.admits(whole)
+        ):
             return apply(builder, whole, source, scale.multiplier, result)
     return from_wide(builder, compute(builder, "wide", centre, source, 0), rescale, result)
 
