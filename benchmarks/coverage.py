@@ -18,6 +18,7 @@ from ai_edge_litert import schema_py_generated as schema
 from cascader.commands.comparing import compile_with_vela
 from cascader.commands.planning import Planner
 from cascader.device.config import as_device
+from cascader.device.families import Capability
 from cascader.errors import CascaderError
 from cascader.frontends.loader import load_graph
 from cascader.graph.part import CpuPart
@@ -49,7 +50,7 @@ def gaps(path, device):
 
 def samples(folder, device):
     cases = [(name, dtype, case) for (name, case), dtype in product(CASES.items(), DTYPES)]
-    if device.npu.traits.has_extended_operators:
+    if device.npu.can(Capability.LOGIC):
         cases += every_case(DTYPES)
     for name, dtype, case in cases:
         model = ModelBuilder(dtype)

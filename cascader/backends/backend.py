@@ -1,6 +1,6 @@
 """What a family's back end provides. `device.families` names the folder in which each lies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
@@ -11,7 +11,7 @@ from cascader.backends.regions import Locate, Stretch
 from cascader.device.datapath import Datapath
 from cascader.device.description import Npu
 from cascader.device.families import FAMILIES, Family
-from cascader.operators.npu import Filter
+from cascader.operators.npu import Filter, Operation
 from cascader.program.steps import DmaStep, FeatureMap, Indexing, NpuStep, Repeat
 
 Settings = dict[str, int]  # by command: a plain number if that is its one field, else packed
@@ -49,6 +49,8 @@ class Backend(NamedTuple):
     encoder: Encoder
     decode_steps: Callable[[Payload, Locate], list[NpuStep | DmaStep]]
     decode_filter: Callable[[Npu, NpuStep, Sequence[bytes], Sequence[bytes]], Filter]
+    combinations_of: Callable[[Npu, NpuStep], Iterator[str]]  # in the words of its proven set
+    as_emitted: Callable[[Operation, bool], Operation]  # as its registers hold it, padded or not
 
 
 @cache

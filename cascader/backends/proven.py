@@ -10,10 +10,9 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from cascader.backends import combinations
+from cascader.backends.backend import backend_of
 from cascader.backends.combinations import TILED_IN_HEIGHT, Role
 from cascader.backends.neighbours import AddressSpace, kernel_pairs
-from cascader.backends.u85 import combinations as u85_combinations
-from cascader.backends.u85.operations import native
 from cascader.device.description import Npu
 from cascader.device.families import FAMILIES, Family
 from cascader.device.memory import Layout
@@ -55,13 +54,11 @@ def objection_to(npu: Npu, combination: str) -> str:
 
 
 def combinations_of(npu: Npu, step: NpuStep) -> Iterator[str]:
-    if npu.traits.has_extended_operators:
-        return u85_combinations.combinations_of(npu, step)
-    return combinations.combinations_of(step)
+    return backend_of(npu.family).combinations_of(npu, step)
 
 
 def _as_emitted(npu: Npu, operation: Operation, is_padded: bool = False) -> Operation:
-    return native(operation, is_padded) if npu.traits.has_extended_operators else operation
+    return backend_of(npu.family).as_emitted(operation, is_padded)
 
 
 def unproven_steps(npu: Npu, steps: Iterable[Step]) -> dict[str, list[int]]:
@@ -165,7 +162,7 @@ def _plainly(npu: Npu, task: NpuTask) -> Iterator[str]:
         yield combinations.of_second_operand(operation, second, shape)
     for link, read in task.chain:
         yield from combinations.of_link(
-            native(link), task.reads[read].shape if read else None, shape
+            _as_emitted(npu, link), task.reads[read].shape if read else None, shape
         )
     if task.chain:
         stages = [operation, *(link.operation for link in task.chain)]

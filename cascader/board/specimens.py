@@ -21,6 +21,7 @@ from cascader.checker.windows import axes_of
 from cascader.containers.c.self_test import Stimulus
 from cascader.device.blocks import choose_traversal
 from cascader.device.description import Device
+from cascader.device.families import Capability
 from cascader.device.memory import BRICK, Layout
 from cascader.integers import ceil_div, round_up
 from cascader.operators.geometry import NO_PADDING, POINT, Padding, Shape, Window
@@ -116,7 +117,7 @@ class _Maker:
 
     def __init__(self, device: Device, recipe: Recipe, shape: Shape, block: Shape) -> None:
         self.device, self.recipe, self.bench = device, recipe, Workbench(device)
-        self.is_native = device.npu.traits.has_extended_operators
+        self.is_native = device.npu.can(Capability.OPERAND_SCALES)
         kind = recipe["kind"]
         window, padding = _window(recipe)
         operation = self._operation(window)

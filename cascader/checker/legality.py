@@ -10,6 +10,7 @@ from cascader.checker.arenas import Fault, tiles_of
 from cascader.checker.u85_legality import check_extensions, first_extension
 from cascader.checker.windows import axes_of
 from cascader.device.description import Npu
+from cascader.device.families import Capability
 from cascader.device.memory import ALIGNMENT, BRICK, Layout, Memory
 from cascader.device.timing import SeparateRams, SharedBanks
 from cascader.integers import ceil_div, round_up
@@ -52,13 +53,12 @@ def is_elementwise(operation: Operation) -> bool:
 
 def check_shapes(npu: Npu, step: NpuStep) -> None:
     """Everything about a step that does not depend on its addresses."""
-    if not npu.traits.has_extended_operators and (extension := first_extension(step)):
+    if extension := first_extension(npu, step):
         raise Fault(f"{extension}, which only the U85 has")
     _check_operands(step)
     _check_window(step)
     _check_block(npu, step)
-    if npu.traits.has_extended_operators:
-        check_extensions(npu, step)
+    check_extensions(npu, step)
 
 
 def _check_operands(step: NpuStep) -> None:
@@ -229,7 +229,7 @@ def check_transfer(npu: Npu, step: DmaStep, buffers: tuple[Buffer, ...]) -> None
         raise Fault(f"copies {source.length:,} bytes to {destination.length:,}")
     if step.indexing and step.indexing.scatters:
         raise Fault("scatters bytes by indices in a tensor, which Cascader can time but not replay")
-    if (step.repeats or step.indexing) and not npu.traits.has_extended_operators:
+    if (step.repeats or step.indexing) and not npu.can(Capability.INDEXED_TRANSFERS):
         raise Fault("is a strided or indexed DMA, which only the U85 has")
     if source.buffer == TABLE_BUFFER:
         raise Fault("copies from the table memory")

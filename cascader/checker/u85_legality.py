@@ -4,6 +4,7 @@ from operator import gt
 
 from cascader.checker.arenas import Fault
 from cascader.device.description import Npu
+from cascader.device.families import Capability
 from cascader.device.memory import BRICK, Layout
 from cascader.operators.geometry import POINT, Shape
 from cascader.operators.npu import (
@@ -17,24 +18,26 @@ from cascader.operators.npu import (
 )
 from cascader.program.steps import Accumulators, NpuStep
 
+_NEEDED_FOR = {Kind.MATMUL: Capability.MATRIX_PRODUCTS, Kind.RESIZE: Capability.RESIZING}
 _MOST_LINKS = 3
 _MOST_INPUTS = 3  # that a whole chain reads from memory
 _ELEMENTWISE_TRANSPOSES = (StoredOrder.HWC, StoredOrder.HCW, StoredOrder.CHW)
 _RESIZE_BYTES_PER_MAC = 1  # a sixth of the chaining buffer, which holds a resize's input row
 
 
-def first_extension(step: NpuStep) -> str | None:
-    """Something in the step that the U55 and U65 lack."""
-    operation = step.operation
-    extensions = {
-        f"is {operation.kind}": operation.kind in U85_ONLY,
-        "scales each operand in full": operation.is_native,
-        "rearranges its output": operation.rearranges,
-        "has a chain": step.chain,
-        "has fast or sparse weights": step.fast_weights or step.sparse,
-        "keeps its accumulators": step.accumulators is not Accumulators.ZERO or not step.stores,
+def first_extension(npu: Npu, step: NpuStep) -> str | None:
+    """Something in the step that the NPU lacks."""
+    operation, kind = step.operation, step.operation.kind
+    keeps_sums = step.accumulators is not Accumulators.ZERO or not step.stores
+    needs = {
+        f"is {kind}": (kind in U85_ONLY, _NEEDED_FOR.get(kind, Capability.LOGIC)),
+        "scales each operand in full": (operation.is_native, Capability.OPERAND_SCALES),
+        "rearranges its output": (operation.rearranges, Capability.REARRANGING),
+        "has fast or sparse weights": (step.fast_weights or step.sparse, Capability.WEIGHT_FORMATS),
+        "keeps its accumulators": (keeps_sums, Capability.KEPT_SUMS),
     }
-    return next((name for name, is_used in extensions.items() if is_used), None)
+    lacking = (name for name, (is_used, need) in needs.items() if is_used and not npu.can(need))
+    return next(lacking, "has a chain" if step.chain and not npu.traits.most_links else None)
 
 
 def check_extensions(npu: Npu, step: NpuStep) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from cascader.device.families import FAMILIES, Family, Traits
+from cascader.device.families import FAMILIES, Capability, Family, Traits
 from cascader.device.memory import Memory
 from cascader.device.timing import SeparateRams, SharedBanks, Timing
 from cascader.operators.geometry import Shape
@@ -64,6 +64,9 @@ class Npu(Description, frozen=True, kw_only=True):
     @property
     def traits(self) -> Traits:
         return FAMILIES[self.family]
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.traits.capabilities
 
 
 class Bus(Description, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """The NPU families: the folder of each one's back end, and what it can do."""
 
-from enum import StrEnum, auto
+from enum import Flag, StrEnum, auto
 from typing import NamedTuple
 
 from cascader.device.timing import SeparateRams, SharedBanks
@@ -12,13 +12,32 @@ class Family(StrEnum):
     U85 = auto()
 
 
+class Capability(Flag):
+    """What some families can do and others cannot. Code asks for one of these, not for a family."""
+
+    LOGIC = auto()  # comparisons, operations on bits and booleans, division: the `U85_ONLY` kinds
+    MATRIX_PRODUCTS = auto()  # of two feature maps
+    RESIZING = auto()  # at any ratio, in one operation
+    REARRANGING = auto()  # it transposes or reverses a result as it stores it
+    INDEXED_TRANSFERS = auto()  # and strided ones
+    OPERAND_SCALES = auto()  # a full scale for each operand of an elementwise operation
+    WIDE_SCALARS = auto()  # of 32 bits
+    ROW_MICRO_BLOCKS = auto()  # a row fills them, and a column does not
+    WEIGHT_FORMATS = auto()  # fast and sparse
+    KEPT_SUMS = auto()  # accumulators that last from one step to the next
+    ZERO_INSERTION = auto()  # into an input as it is read, for a transposed convolution
+    STRIDED_SUMS = auto()  # a pool that leaves its division to the scale may have a stride
+    LONG_MULTIPLIERS = auto()  # beside wide accumulators too
+    CURVES_WITHOUT_TABLES = auto()  # its 16-bit tanh and sigmoid need none loaded
+
+
 class Traits(NamedTuple):
     folder: str  # in backends/
     storage: type[SharedBanks | SeparateRams]
     wide_accumulator_bits: int
+    capabilities: Capability
     aligns_every_dma: bool = False  # otherwise only those into the NPU's own memory
     chooses_micro_block: bool = False  # each step states its own
-    has_extended_operators: bool = False  # on booleans, indices and variables; `U85_ONLY` kinds
     overlaps_transfers: bool = False  # so that one needs a wait for another
     reloads_input: bool = True  # for each block of channels, as far as block dependencies count
     has_older_compiler: bool = True  # Vela's first core, whose streams count as proof too
@@ -28,16 +47,27 @@ class Traits(NamedTuple):
     input_lanes: int = 8  # channels that the MAC array takes at once, however few there are
     taps_at_once: int = 4
 
+    @property
+    def has_extended_operators(self) -> bool:
+        return Capability.LOGIC in self.capabilities
 
+
+# The U85 has none of these, and all the others.
+_OF_THE_U55 = (
+    Capability.ZERO_INSERTION
+    | Capability.STRIDED_SUMS
+    | Capability.LONG_MULTIPLIERS
+    | Capability.CURVES_WITHOUT_TABLES
+)
 FAMILIES = {
-    Family.U55: Traits("u55", SharedBanks, 40, aligns_every_dma=True),
-    Family.U65: Traits("u55", SharedBanks, 40),
+    Family.U55: Traits("u55", SharedBanks, 40, _OF_THE_U55, aligns_every_dma=True),
+    Family.U65: Traits("u55", SharedBanks, 40, _OF_THE_U55),
     Family.U85: Traits(
         "u85",
         SeparateRams,
         48,
+        ~_OF_THE_U55,
         chooses_micro_block=True,
-        has_extended_operators=True,
         overlaps_transfers=True,
         reloads_input=False,
         has_older_compiler=False,

@@ -70,7 +70,7 @@ def check_runnable(stored: Plan, graph: CascaderGraph) -> None:
     if stored.version > 1:
         return
     device, program = stored.device, stored.program
-    if device.npu.traits.has_extended_operators:
+    if device.npu.traits.chooses_micro_block:
         raise Obsolete("has a U55's blocks and weights, which a U85 cannot run")
     if not stored.fallbacks:
         return

@@ -176,7 +176,7 @@ def _least_kernel_cycles(device: Device, needed: dict[Stage, _Pixels]) -> float:
     Where an elementwise operation can be chained to its producer, it only adds to the output unit.
     """
     turns = outputs = 0.0
-    chains = device.npu.traits.has_extended_operators
+    chains = device.npu.traits.most_links > 0
     for stage, pixels in needed.items():
         assert stage.task is not None
         height, width = pixels.extents

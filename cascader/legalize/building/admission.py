@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cascader.backends import proven
 from cascader.device.description import Npu
+from cascader.device.families import FAMILIES, Capability, Family
 from cascader.graph.task import NpuTask
 from cascader.legalize.building.strided import Strided
 from cascader.operators.npu import Operation
@@ -16,12 +17,15 @@ Maps = tuple[Strided, ...]  # of rank 3: the result, then the operands
 class Admission(NamedTuple):
     npu: Npu
     is_strict: bool  # otherwise everything is admitted
-    arranges: bool  # outputs may be transposed or reversed as they are stored
+    capabilities: Capability  # those that rules may use
 
     @staticmethod
     def of(npu: Npu, options: ReadOptions) -> "Admission":
-        arranges = npu.traits.has_extended_operators and "u85" in options.rewrites
-        return Admission(npu, not options.allow_unproven, arranges)
+        family = npu.family if "u85" in options.rewrites else Family.U55
+        return Admission(npu, not options.allow_unproven, FAMILIES[family].capabilities)
+
+    def can(self, capability: Capability) -> bool:
+        return capability in self.capabilities
 
     def objection(self, task: NpuTask) -> str | None:
         """Why the task may not run, if it may not."""

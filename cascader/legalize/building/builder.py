@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from cascader.backends.u85.operations import native
 from cascader.device.description import Device
+from cascader.device.families import Capability
 from cascader.graph.layer import Layer
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, NpuTask, Part
@@ -58,7 +59,7 @@ class Builder:
         self.device = device
         self.options = options
         self.admission = Admission.of(device.npu, options)
-        self.has_u85 = self.admission.arranges
+        self.can = self.admission.can
         self.has_lean_form = False
         self._pending: list[_Pending] = []
         self._scalars: dict[tuple[int, str], Tensor] = {}
@@ -133,7 +134,7 @@ class Builder:
         """`rows_as_map`, but a single column becomes a row, which fills a U85's micro-blocks."""
         maps = rows_as_map(result, *operands)
         is_column = maps[0] is not result and maps[0].shape[1] == 1
-        if not (self.has_u85 and is_column):
+        if not (self.can(Capability.ROW_MICRO_BLOCKS) and is_column):
             return maps
         return tuple(each.viewed((1, -1, each.shape[-1])) for each in maps)
 
@@ -208,7 +209,11 @@ class Builder:
         """`copy`, if it transposes or reverses, and the NPU can do that as it stores."""
         if source.tensor.dtype == "int64":
             return False
-        maps = arranging.rearranging_maps(source, destination) if self.has_u85 else None
+        maps = (
+            arranging.rearranging_maps(source, destination)
+            if self.can(Capability.REARRANGING)
+            else None
+        )
         dtype = constraints.npu_dtype(source.tensor)
         pool = Operation(Kind.AVERAGE_POOL, dtype, dtype, output_scale=UNIT)
         for write, read in maps or ():

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from cascader.device.description import Device
+from cascader.device.families import Capability
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.fixed_point import MAX_SHIFT, value_range
@@ -24,27 +25,27 @@ def index_limits(layer: Layer, device: Device) -> str | None:
     return tensor_limits(replace(layer, outputs=()) if wide else layer, device)
 
 
-def u85_limits(layer: Layer, device: Device) -> str | None:
+def logic_limits(layer: Layer, device: Device) -> str | None:
     """Like `tensor_limits`, for a layer that only the U85 runs. It may hold booleans."""
     inputs, outputs = (
         tuple(tensor for tensor in side if tensor and (tensor.dtype != "bool" or 0 in tensor.shape))
         for side in (layer.inputs, layer.outputs)
     )
     reason = tensor_limits(replace(layer, inputs=inputs, outputs=outputs), device)
-    if reason is None and not device.npu.traits.has_extended_operators:
+    if reason is None and not device.npu.can(Capability.LOGIC):
         return f"only the U85 has {layer.op}; this is {device.name}"
     return reason
 
 
 def move_limits(layer: Layer, device: Device) -> str | None:
     """Like `tensor_limits`, but a U85 also takes booleans, and int64 as pairs of words."""
-    if not device.npu.traits.has_extended_operators:
+    if not device.npu.can(Capability.LOGIC):
         return tensor_limits(layer, device)
     inputs, outputs = (
         tuple(t for t in side if t and (t.dtype != "int64" or 0 in t.shape))
         for side in (layer.inputs, layer.outputs)
     )
-    return u85_limits(replace(layer, inputs=inputs, outputs=outputs), device)
+    return logic_limits(replace(layer, inputs=inputs, outputs=outputs), device)
 
 
 def npu_dtype(tensor: Tensor) -> str:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from cascader.device.description import Device, Runtime
+from cascader.device.families import Capability
 from cascader.errors import InputError
 from cascader.graph.layer import Layer, Network, needed_layers
 from cascader.graph.part import CpuPart
@@ -106,7 +107,7 @@ class Draft:
         if layer.op in self._ignored:
             return dispatch.on_cpu(layer, "--ignore-ops names it", self.device, self.options)
         merged = merge_producers(layer, producers)
-        if self.admission.arranges:
+        if self.admission.can(Capability.REARRANGING):
             merged = merged or merge_transpose(layer, producers)
         if merged:
             with suppress(Declined):

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from cascader.device.families import Capability
 from cascader.graph.layer import Layer
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, InlinePart, NpuTask, Part
@@ -107,7 +108,9 @@ class _Sharing:
         if any(s.tensor.is_variable or s.tensor.is_constant for s in move[:2]):
             return False
         choices = [(destination, source), (source, destination)]
-        if self._admission.arranges:  # then a producer can store its result transposed
+        if self._admission.can(
+            Capability.REARRANGING
+        ):  # then a producer can store its result transposed
             order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
             choices.append((source.permuted(order), destination.permuted(order)))
         if not any(self._relocate(*choice) for choice in choices):
@@ -225,10 +228,10 @@ def _rebased(task: NpuTask, root: Tensor, target: Strided, admission: Admission)
             )
         elif not (moved := _composed(_selection(region), target)):
             return None
-        elif len(regions) == len(task.reads) and admission.arranges:
+        elif len(regions) == len(task.reads) and admission.can(Capability.REARRANGING):
             operation = arranged(task.operation, moved)
             regions.append(moved.region)
-        elif moved.channels_adjacent or admission.arranges:
+        elif moved.channels_adjacent or admission.can(Capability.REARRANGING):
             regions.append(moved.region)
         else:
             return None

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cascader.backends.u85.operations import native
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
@@ -102,7 +103,7 @@ def curve(
         rounding=Rounding.NATURAL,
         activation=activation,
     )
-    if not builder.has_u85:
+    if builder.can(Capability.CURVES_WITHOUT_TABLES):
         return _map(builder, operation, source, result)
     table = builder.constant("table", curve_table(activation), "int16")
     return _map(builder, native(operation), source, result, table)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.legalize.building.builder import Builder
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
@@ -81,8 +82,8 @@ def _shift(
     if function is BinaryFunction.SHIFT_DOWN:
         operation = operation.but(rounding=Rounding.FLOOR)
     is_common = function is BinaryFunction.SHIFT_LEFT and a.dtype == "int32"
-    is_extended = builder.device.npu.traits.has_extended_operators
-    if is_common or (is_extended and builder.admission.admits(operation)):
+    has_logic = builder.device.npu.can(Capability.LOGIC)
+    if is_common or (has_logic and builder.admission.admits(operation)):
         apply(builder, operation, a, b, result)
         return
     words, spare = _Int32(builder), 32 - 8 * a.tensor.element_bytes

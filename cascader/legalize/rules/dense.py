@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
 from cascader.legalize.building import stating
@@ -87,7 +88,9 @@ def batch_matmul(builder: Builder) -> None:
     a = builder.gathered(a)
     if b.tensor.is_constant and _by_weights(builder, layer, a, b, result):
         return
-    if builder.has_u85 and b.tensor.values is not None:  # in the order and the type that it takes
+    if (
+        builder.can(Capability.MATRIX_PRODUCTS) and b.tensor.values is not None
+    ):  # in the order and the type that it takes
         b = Strided.of(builder.constant("rows", _values(b), a.dtype))
     multiply_rows(builder, a, builder.gathered(b), result, layer.rescale, layer.second_zero_point)
 
@@ -106,7 +109,11 @@ def _by_weights(
     if count == 1 and b.tensor.quantization and (is_small or a.dtype != b.dtype):
         across_channels(builder, filters.of_layer(builder, layer.rescale, as_ohwi), a, result)
         return True
-    if b.tensor.values is None or not is_small or (count > _FEW_MATRICES and builder.has_u85):
+    if (
+        b.tensor.values is None
+        or not is_small
+        or (count > _FEW_MATRICES and builder.can(Capability.MATRIX_PRODUCTS))
+    ):
         return False
     for index in itertools.product(*map(range, result.shape[:-2])):
         left, right = (_matrix(item, index) for item in (a, b))
@@ -144,7 +151,7 @@ def multiply_rows(
         require(a.dtype == "int8", f"two feature maps take a bias as int8, not {a.dtype}")
     sums = builder.temporary("sums", result.shape, "int32") if bias else result
     own = Rescale((UNIT,), Rounding.NATURAL, rescale.input_zero_point) if bias else rescale
-    if builder.has_u85:
+    if builder.can(Capability.MATRIX_PRODUCTS):
         u85.multiply(builder, a, b, sums, own, b_zero_point)
     else:
         for index in itertools.product(*map(range, result.shape[:-2])):

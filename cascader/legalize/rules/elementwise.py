@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, Declined, require
 from cascader.legalize.building.constraints import npu_dtype
@@ -112,7 +113,11 @@ def _emit(
 ) -> Strided:
     reads = [first, second]
     values = second.tensor.values
-    if values is not None and values.size == 1 and (values.itemsize <= 2 or builder.has_u85):
+    if (
+        values is not None
+        and values.size == 1
+        and (values.itemsize <= 2 or builder.can(Capability.WIDE_SCALARS))
+    ):
         operation, reads = operation.but(scalar=int(values.item())), [first]
     write, *reads = builder.as_map(result, *reads)
     builder.pointwise(operation, reads, write, table=table)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cascader.device.families import Capability
 from cascader.integers import Ints
 from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
@@ -103,14 +104,15 @@ def from_wide(builder: Builder, source: Strided, rescale: Rescale, result: Strid
 def binary(builder: Builder) -> None:
     function, device = builder.operator(Binary).function, builder.device
     require(function in KINDS, f"{builder.layer.op} does not compute {function}")
-    is_extended, kind = device.npu.traits.has_extended_operators, KINDS[function]
-    require(is_extended or kind not in U85_ONLY, f"only the U85 has it, not {device.name}")
+    has_logic, kind = device.npu.can(Capability.LOGIC), KINDS[function]
+    scales_each = device.npu.can(Capability.OPERAND_SCALES)
+    require(has_logic or kind not in U85_ONLY, f"only the U85 has it, not {device.name}")
     layer = builder.state(stating.binary(builder))
     a, b, result = map(Strided.of, (builder.input(0), builder.input(1), builder.output))
     require_broadcast(a, b, result)
     assert layer.rescale
     is_narrow = a.dtype == b.dtype != "int32"
-    if is_narrow and (operation := _in_one(layer, a.dtype, result.dtype, is_extended)):
+    if is_narrow and (operation := _in_one(layer, a.dtype, result.dtype, scales_each)):
         apply(builder, operation, a, b, result)
     elif is_narrow and kind in _EXTREMES and a.dtype == result.dtype:
         # A rescale keeps the order of values, so each operand can go all the way first.
@@ -141,7 +143,7 @@ def magnitude(builder: Builder) -> None:
         _through_wide(builder, kind, layer, [source], result)
 
 
-def _in_one(layer: Binary, dtype: str, result_dtype: str, is_extended: bool) -> Operation | None:
+def _in_one(layer: Binary, dtype: str, result_dtype: str, scales_each: bool) -> Operation | None:
     """The operation on 8 or 16 bits that gives the same results, if there is one."""
     kind, (first, second), last = KINDS[layer.function], layer.operands, layer.rescale
     assert last
@@ -168,7 +170,7 @@ def _in_one(layer: Binary, dtype: str, result_dtype: str, is_extended: bool) -> 
         return operation.but(scale_a=a, scale_b=b)
     if result_dtype == "int32" or not first.rounding == second.rounding == Rounding.NATURAL:
         return None
-    return _rounding_once(operation, first, second, is_extended)
+    return _rounding_once(operation, first, second, scales_each)
 
 
 def _with_gain(operation: Operation, layer: Binary) -> Operation | None:
@@ -190,11 +192,11 @@ def _with_gain(operation: Operation, layer: Binary) -> Operation | None:
 
 
 def _rounding_once(
-    operation: Operation, first: Rescale, second: Rescale, is_extended: bool
+    operation: Operation, first: Rescale, second: Rescale, scales_each: bool
 ) -> Operation | None:
     a, b = first.lowest_terms, second.lowest_terms
     operation = operation.but(operand_rounding=Rounding.NATURAL)
-    if is_extended:
+    if scales_each:
         scales = {"scale_a": first.scales[0], "scale_b": second.scales[0]}
         return operation.but(operand_scaling=OperandScaling.EACH, **scales)
     if a == b:

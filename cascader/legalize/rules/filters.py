@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
@@ -156,7 +157,7 @@ def _within_scales(builder: Builder, weighted: Weighted) -> Weighted:
     Beside wide accumulators a U85 has short multipliers. A long one is shortened if that is exact,
     and otherwise takes 32-bit accumulators, if every sum fits those.
     """
-    if not builder.has_u85:
+    if builder.can(Capability.LONG_MULTIPLIERS):
         return weighted
     operation, filter = weighted.operation, weighted.filter
     narrow, wide = builder.device.npu.traits.scale_bits

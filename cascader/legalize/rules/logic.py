@@ -6,10 +6,11 @@ import numpy as np
 
 from cascader.backends.u85.operations import native
 from cascader.device.description import Device
+from cascader.device.families import Capability
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
-from cascader.legalize.building.constraints import move_limits, npu_dtype, u85_limits
+from cascader.legalize.building.constraints import logic_limits, move_limits, npu_dtype
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import quantization_of, quantize_scale, value_range
 from cascader.legalize.building.strided import Strided
@@ -41,7 +42,7 @@ _SWAPPED = (LogicFunction.LESS, LogicFunction.LESS_EQUAL)
 _MOST_REPEATS = 0xFFFF  # on each axis of a transfer
 
 
-@legalizes(*_KINDS, inputs=2, constraint=u85_limits)
+@legalizes(*_KINDS, inputs=2, constraint=logic_limits)
 def comparison(builder: Builder) -> None:
     function, first, second = builder.operator(Logic).function, builder.input(0), builder.input(1)
     require(first.dtype == second.dtype, f"operands are {first.dtype} and {second.dtype}")
@@ -59,7 +60,7 @@ def comparison(builder: Builder) -> None:
 
 def _apply(builder: Builder, operation: Operation, a: Operand, b: Operand, result: Strided) -> None:
     """The NPU sets every bit of a true comparison, where a boolean has only the last."""
-    if builder.has_u85 and operation.kind in COMPARISONS:
+    if builder.can(Capability.LOGIC) and operation.kind in COMPARISONS:
         a, b = compute(builder, "mask", native(operation), a, b), 1
         operation = plain(Kind.AND, operation.ofm_dtype)
     apply(builder, operation, a, b, result)
@@ -79,20 +80,20 @@ def _widened(builder: Builder, tensor: Tensor, gain: Scale, scale: float) -> Str
     return compute(builder, "widened", widen, Strided.of(tensor), 0)
 
 
-@legalizes("logical_not", inputs=1, constraint=u85_limits)
+@legalizes("logical_not", inputs=1, constraint=logic_limits)
 def logical_not(builder: Builder) -> None:
     _negate(builder, builder.input(), builder.output)
 
 
 def _negate(builder: Builder, source: Tensor, result: Tensor) -> None:
-    if builder.has_u85:
+    if builder.can(Capability.LOGIC):
         apply(builder, plain(Kind.SUB, "int8"), 1, Strided.of(source), Strided.of(result))
     else:
         _against_zero(builder, Kind.EQ, source, result)
 
 
 def _affirm(builder: Builder, source: Tensor, result: Tensor) -> None:
-    _against_zero(builder, Kind.ADD if builder.has_u85 else Kind.NE, source, result)
+    _against_zero(builder, Kind.ADD if builder.can(Capability.LOGIC) else Kind.NE, source, result)
 
 
 def _against_zero(builder: Builder, kind: Kind, source: Tensor, result: Tensor) -> None:
@@ -100,7 +101,7 @@ def _against_zero(builder: Builder, kind: Kind, source: Tensor, result: Tensor) 
     _apply(builder, operation, Strided.of(source), 0, Strided.of(result))
 
 
-@legalizes("reduce_all", "reduce_any", inputs=1, constraint=u85_limits)
+@legalizes("reduce_all", "reduce_any", inputs=1, constraint=logic_limits)
 def all_or_any(builder: Builder) -> None:
     """All are true if none is false."""
     logic, source, result = builder.operator(Logic), builder.input(), builder.output
@@ -112,7 +113,7 @@ def all_or_any(builder: Builder) -> None:
     mark(builder, found, result)
 
 
-@legalizes("select", "select_v2", inputs=3, constraint=u85_limits)
+@legalizes("select", "select_v2", inputs=3, constraint=logic_limits)
 def select(builder: Builder) -> None:
     """b ^ ((a ^ b) & mask), where the mask has every bit set under a true condition."""
     condition, a, b = (Strided.of(builder.input(index)) for index in range(3))
@@ -134,7 +135,7 @@ def cast(builder: Builder) -> None:
         _from_words(builder, Strided.of(source).viewed((-1,)).words(), result)
     elif result.dtype == "int64":
         _to_words(builder, source, Strided.of(result).viewed((-1,)).words())
-    elif builder.device.npu.traits.has_extended_operators:
+    elif builder.device.npu.can(Capability.INDEXED_TRANSFERS):
         _cast(builder, source, result)
     elif np.can_cast(source.dtype, result.dtype):
         exact.rescale_map(builder, Strided.of(source), AS_IS, Strided.of(result))
@@ -168,11 +169,11 @@ def _cast(builder: Builder, source: Tensor, result: Tensor) -> None:
     bits = 8 * result.element_bytes
     if result.dtype == "bool":
         _against_zero(builder, Kind.NE, source, result)
-    elif builder.has_u85 and result.element_bytes > source.element_bytes:
+    elif builder.can(Capability.LOGIC) and result.element_bytes > source.element_bytes:
         widen = Operation(Kind.AVERAGE_POOL, npu_dtype(source), result.dtype, output_scale=UNIT)
         write, read = builder.as_map(Strided.of(result), Strided.of(source))
         builder.pointwise(widen, [read], write)
-    elif builder.has_u85 and result.element_bytes < source.element_bytes:
+    elif builder.can(Capability.LOGIC) and result.element_bytes < source.element_bytes:
         # The NPU saturates as it narrows, so the low bits are first made a signed number.
         sign, dtype = 1 << bits - 1, source.dtype
         low = compute(builder, "low", plain(Kind.AND, dtype), Strided.of(source), 2 * sign - 1)
@@ -187,7 +188,7 @@ def _cast(builder: Builder, source: Tensor, result: Tensor) -> None:
         apply(builder, low_bits, Strided.of(source), (1 << bits) - 1, Strided.of(result))
 
 
-@legalizes("div", inputs=2, constraint=u85_limits)
+@legalizes("div", inputs=2, constraint=logic_limits)
 def divide(builder: Builder) -> None:
     if builder.operator(Binary).rescale:
         exact.binary(builder)
@@ -212,7 +213,7 @@ def divide(builder: Builder) -> None:
 
 
 def _lookup_limits(layer: Layer, device: Device) -> str | None:
-    if not device.npu.traits.has_extended_operators:
+    if not device.npu.can(Capability.INDEXED_TRANSFERS):
         what = "its condition is" if layer.op == "cond_if" else "its indices are"
         return f"{what} computed at run time, which only the U85 takes; this is {device.name}"
     return None

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
@@ -34,11 +35,18 @@ def resample(builder: Builder) -> None:
             _samples(grid, inputs, outputs, layer.rescale is not None)
             for grid, inputs, outputs in zip(grids, source.shape, result.shape, strict=False)
         )
-        if layer.rescale is None and math.prod(periods) > _FEW_PHASES and not builder.has_u85:
+        if (
+            layer.rescale is None
+            and math.prod(periods) > _FEW_PHASES
+            and not builder.can(Capability.RESIZING)
+        ):
             _nearest_by_axis(builder, source, result, (y, x), periods)
         elif layer.rescale is None:
             resize.sample(builder, source, result, (y, x), periods, grids)
-        elif not (builder.has_u85 and _natively(builder, source, result, grids, layer.rescale)):
+        elif not (
+            builder.can(Capability.RESIZING)
+            and _natively(builder, source, result, grids, layer.rescale)
+        ):
             rows, columns = map(_phases, (y, x), periods)
             _bilinear(builder, source, result, rows, columns, layer.rescale)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.integers import Ints, ceil_div
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.fixed_point import reciprocal, round_away
@@ -58,7 +59,7 @@ def as_tflite(builder: Builder, layer: Resize) -> None:
 
 def _takes_midpoints(builder: Builder, layer: Resize, source: Strided, result: Strided) -> bool:
     count = interpolation.doublings(layer, source, result)
-    if not (count and builder.rewrites("midpoint-resizes")) or builder.has_u85:
+    if not (count and builder.rewrites("midpoint-resizes")) or builder.can(Capability.RESIZING):
         return False
     if count <= 2 and not layer.half_pixel_centers:  # one average over the repeats is as fast
         return False
@@ -82,7 +83,7 @@ def sample(
         return
     sampling = Sampling.BILINEAR if any(s.shares.any() for s in samples) else Sampling.NEAREST
     axes = zip(samples, grids, source.shape, strict=False)
-    is_linear = builder.has_u85 and all(_lie_on(*axis, sampling) for axis in axes)
+    is_linear = builder.can(Capability.RESIZING) and all(_lie_on(*axis, sampling) for axis in axes)
     if not (is_linear and u85.resize(builder, source, result, sampling, grids)):
         by_phases(builder, source, result, *map(phases_of, samples, periods))
 

@@ -5,6 +5,7 @@ of the array idle, which computes four pixels at once where a global pool has on
 """
 
 from cascader.device.datapath import SUBKERNEL
+from cascader.device.families import Capability
 from cascader.integers import ceil_div
 from cascader.legalize.building.builder import Builder
 from cascader.legalize.building.fixed_point import reciprocal, value_range
@@ -34,7 +35,8 @@ def slide(
     is_tall = _MANY_ROWS <= height <= windows.MAX_POOL_HEIGHT and height * width >= _MANY_PIXELS
     # Taller groups need a taller ring of the image, and leave fewer sums.
     rows = min(range(1, windows.MAX_STRIDE + 1), key=lambda n: n * width + 2 * height / n)
-    if builder.has_u85 and pool.kind is not Kind.MAX_POOL and width <= SUBKERNEL:
+    has_stride = pool.kind is Kind.MAX_POOL or builder.can(Capability.STRIDED_SUMS)
+    if not has_stride and width <= SUBKERNEL:
         rows = 1  # Vela's sums have a stride only if their window runs in pieces
     first = None
     if is_global and is_tall and builder.rewrites("row-pools"):

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
@@ -64,7 +65,11 @@ def _as_maps(builder: Builder) -> tuple[Strided, Strided]:
     source, result = builder.as_map(*stacked)
     height, width, _ = source.shape
     is_squat = height < _MANY_ROWS <= min(width, classes) and height * width <= MAX_EXTENT
-    if is_squat and builder.rewrites("tall-softmax") and not builder.has_u85:
+    if (
+        is_squat
+        and builder.rewrites("tall-softmax")
+        and not builder.can(Capability.MATRIX_PRODUCTS)
+    ):
         # As in attention, where the thinnest stripe would otherwise be a whole head.
         return source.viewed((-1, 1, classes)), result.viewed((-1, 1, classes))
     return source, result
@@ -136,7 +141,7 @@ def _eight_bit(step: _Steps, entries: Ints, source: Strided, result: Strided) ->
         exponentials = None
         sums = step.row_sums(looked_up("terms", shift_right(entries, _SUM_BITS)))
         # A U85 cascades this between two products, for which each Part must keep the rows' order.
-        sums = sums if builder.has_u85 else _side_by_side(sums)
+        sums = sums if builder.can(Capability.MATRIX_PRODUCTS) else _side_by_side(sums)
     else:
         exponentials = looked_up("exp", entries)
         sums = step.row_sums(step("terms", Kind.SHR, exponentials, _SUM_BITS))

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.legalize.building.builder import Builder, Declined, require
 from cascader.legalize.building.constraints import move_limits
 from cascader.legalize.building.dispatch import legalizes
@@ -64,7 +65,7 @@ def legalize_slice(builder: Builder) -> None:
     for axis in backwards:
         source = source.flipped(axis)
     is_dense = 1 in (step for n, step in zip(source.shape, source.strides, strict=True) if n > 1)
-    if not (builder.has_u85 and backwards and is_dense):
+    if not (builder.can(Capability.REARRANGING) and backwards and is_dense):
         legalize_moves(builder)
         return
     require(source.dtype == builder.output.dtype, f"it keeps its type, which is {source.dtype}")
@@ -112,7 +113,12 @@ def _transposed(builder: Builder, move: Move) -> bool:
         return False
     tiling = transposing.tiling_for(builder, source, destination)
     # The U85's own transposing output is faster, but a cascade cannot start there.
-    starts_cascade = builder.has_u85 and tiling and tiling.outer and source.tensor in builder.given
+    starts_cascade = (
+        builder.can(Capability.REARRANGING)
+        and tiling
+        and tiling.outer
+        and source.tensor in builder.given
+    )
     if not (starts_cascade and builder.is_lean()) and builder.rearrange(source, destination):
         return True
     if tiling:
