@@ -160,9 +160,12 @@ class OldConstants:
             yield forms.packed(Form(forms.tile_turner(across, weights.shape[0] // across)))
 
         def forms_in(index: _Index) -> Iterator[Form]:
-            for task in index.tasks[name]:
-                is_alike = task.weights and _stem(task.weights.name) == _stem(weights.name)
-                if is_alike and task.filter and task.operation.kind is step.operation.kind:
+            """Those with the same weights, or else with any that the rule made up."""
+            tasks = [t for t in index.tasks[name] if t.operation.kind is step.operation.kind]
+            names = {task: task.weights.name for task in tasks if task.weights}
+            same = [task for task in names if names[task] == weights.name]
+            for task in same or (t for t in names if _stem(names[t]) == _stem(weights.name)):
+                if task.filter:
                     yield Form(task.filter, task.operation.window.stride_x, task.padding.left)
 
         for index in self._donors:

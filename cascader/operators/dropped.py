@@ -7,26 +7,40 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from cascader.integers import Ints
+
 
 class Selection(NamedTuple):
     """Some positions along each axis of an array."""
 
     shape: tuple[int, ...]  # of the whole array
-    masks: tuple[bytes, ...]  # for each axis a bit for each position, or nothing for all of them
+    runs: tuple[tuple[int, ...], ...]  # for each axis, in order: a start, a stop, a start, ...
 
     @staticmethod
-    def of(masks: Sequence[NDArray[np.bool_]]) -> "Selection":
-        packed = (b"" if mask.all() else np.packbits(mask).tobytes() for mask in masks)
-        return Selection(tuple(map(len, masks)), tuple(packed))
+    def of(shape: Sequence[int], positions: Sequence[Ints]) -> "Selection":
+        def runs(along: Ints) -> tuple[int, ...]:
+            pieces = np.split(along, np.flatnonzero(np.diff(along) != 1) + 1)
+            return tuple(int(edge) for piece in pieces for edge in (piece[0], piece[-1] + 1))
+
+        return Selection(tuple(shape), tuple(map(runs, positions)))
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it has runs within each axis, and no more positions than that has."""
+        return len(self.runs) == len(self.shape) and all(
+            edges
+            and len(edges) % 2 == 0
+            and all(0 <= a < b <= extent for a, b in zip(edges[::2], edges[1::2], strict=True))
+            and sum(edges[1::2]) - sum(edges[::2]) <= extent
+            for extent, edges in zip(self.shape, self.runs, strict=True)
+        )
 
     def taken(self, whole: NDArray[Any]) -> NDArray[Any]:
         """Raises ValueError if `whole` has another size."""
         part = whole.reshape(self.shape)
-        for axis, (extent, mask) in enumerate(zip(self.shape, self.masks, strict=True)):
-            if mask:
-                part = part.compress(
-                    np.unpackbits(np.frombuffer(mask, np.uint8), count=extent), axis
-                )
+        for axis, (extent, edges) in enumerate(zip(self.shape, self.runs, strict=True)):
+            if edges != (0, extent):
+                part = part.take(np.concatenate([*map(np.arange, edges[::2], edges[1::2])]), axis)
         return part
 
 

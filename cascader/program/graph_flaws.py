@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from cascader.operators.dropped import Selection
 from cascader.operators.npu import (
     BINARY,
     ELEMENT_BYTES,
@@ -14,7 +13,13 @@ from cascader.operators.npu import (
     Kind,
 )
 from cascader.operators.rows import ROW_OPS
-from cascader.program.graph_record import GraphRecord, PartRecipe, RegionRecord, TaskRecord
+from cascader.program.graph_record import (
+    FileArray,
+    GraphRecord,
+    PartRecipe,
+    RegionRecord,
+    TaskRecord,
+)
 from cascader.program.plan_file import PartEntry, Plan, TensorEntry
 from cascader.program.steps import NpuStep
 
@@ -33,11 +38,19 @@ _TYPE_BYTES = ELEMENT_BYTES | {
 }
 
 
+def is_sane_tensor(tensor: TensorEntry) -> bool:
+    is_sized = min(tensor.shape, default=0) >= 0 and len(tensor.shape) <= _MAX_RANK
+    elements = math.prod(max(extent, 1) for extent in tensor.shape)
+    return is_sized and elements <= MAX_ELEMENTS and tensor.dtype in _TYPE_BYTES
+
+
 def graph_flaws(plan: Plan, record: GraphRecord) -> Iterator[str]:
     """The plan's own ids and steps must be sound. Take only the first: the rest build on it."""
     if (len(record.tensors), len(record.parts)) != (len(plan.tensors), len(plan.parts)):
         yield "its graph has not one entry for each tensor and each Part"
     yield from _tensor_flaws(plan, record)
+    if not all(a.kept.is_sound for a in record.arrays if isinstance(a, FileArray) and a.kept):
+        yield "an array is no part of the model's"
     for index, each in enumerate(record.filters):
         arrays = each.weights, each.bias, each.multipliers, each.shifts
         is_sized = min(each.shape) > 0 and math.prod(each.shape) <= MAX_ELEMENTS
@@ -70,22 +83,17 @@ def _reach(offset: int, shape: Iterable[int], strides: Iterable[int]) -> tuple[i
     return offset + sum(min(n, 0) for n in steps), offset + sum(max(n, 0) for n in steps) + 1
 
 
-def _is_selection(kept: Selection) -> bool:
-    is_sized = min(kept.shape, default=0) > 0 and math.prod(kept.shape) <= MAX_ELEMENTS
-    return is_sized and len(kept.masks) == len(kept.shape) <= _MAX_RANK
-
-
 def _tensor_flaws(plan: Plan, record: GraphRecord) -> Iterator[str]:
     for tensor, recipe in zip(plan.tensors, record.tensors, strict=True):
-        is_sized = min(tensor.shape, default=0) >= 0 and len(tensor.shape) <= _MAX_RANK
-        if not (is_sized and math.prod(max(n, 1) for n in tensor.shape) <= MAX_ELEMENTS):
-            yield f"tensor {tensor.id} has a shape out of range"
-        if tensor.dtype not in _TYPE_BYTES or not _are_ids([recipe.values], record.arrays):
-            yield f"tensor {tensor.id} has an unknown type, or names an array that is not listed"
-        if recipe.kept and not _is_selection(recipe.kept):
-            yield f"tensor {tensor.id} has not one mask for each axis of the model's"
+        if not _are_ids([recipe.values], record.arrays):
+            yield f"tensor {tensor.id} names an array that is not listed"
+        if recipe.kept and not recipe.kept.is_sound:
+            yield f"tensor {tensor.id} is no part of the model's"
         if (stored := recipe.quantization) and not (stored.scales and stored.zero_points):
             yield f"tensor {tensor.id} has no scale or no zero point"
+        is_filled = tensor.dtype == "int8" and not tensor.is_constant
+        if stored and is_filled and not -128 <= stored.zero_points[0] < 128:
+            yield f"tensor {tensor.id} has a zero point outside its type"
     for tensor, recipe in zip(plan.tensors, record.tensors, strict=True):
         if tensor.view_of is None:
             continue

@@ -7,7 +7,7 @@ replay to say.
 from collections.abc import Iterable, Iterator
 
 from cascader.operators.npu import ELEMENT_BYTES, Operation
-from cascader.program.graph_flaws import graph_flaws
+from cascader.program.graph_flaws import graph_flaws, is_sane_tensor
 from cascader.program.plan_file import Plan
 from cascader.program.steps import (
     COMMANDS_BUFFER,
@@ -37,6 +37,8 @@ def _flaws(plan: Plan) -> Iterator[str]:
     tensors, parts, buffers = len(plan.tensors), len(plan.parts), len(plan.buffers)
     if [tensor.id for tensor in plan.tensors] != list(range(tensors)):
         yield "tensor ids do not count up from 0"
+    for tensor in (each for each in plan.tensors if not is_sane_tensor(each)):
+        yield f"tensor {tensor.id} has an unknown type, or a shape out of range"
     if [buffer.id for buffer in plan.buffers] != list(range(buffers)):
         yield "buffer ids do not count up from 0"
     if sorted(part.id for part in plan.parts) != list(range(parts)):

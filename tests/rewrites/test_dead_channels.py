@@ -98,6 +98,15 @@ def test_the_pieces_of_a_concatenation_and_of_a_split_lose_their_own():
     assert depths(exact_parts(model, model.conv(y, 16, 1)))[:2] == [64, 48]
 
 
+def test_a_depthwise_branch_reads_only_what_it_needs_of_a_shared_map():
+    model = ModelBuilder()
+    x = model.unary("HARD_SWISH", model.conv(model.input((1, 6, 6, 3)), 48))
+    trunk = model.conv(model.binary("MUL", x, model.constant_like(x, (48,))), 16)
+    head = stuck(model, model.depthwise(x), np.arange(48) % 4 > 0)
+    parts = exact_parts(model, trunk, model.conv(head, 8, 1))
+    assert depths(parts) == [48, 48, 16, 16, 8]  # and no copy
+
+
 def test_a_depth_stays_whole_bricks():
     model = ModelBuilder()
     x = stuck(model, model.conv(model.input((1, 6, 6, 3)), 48), np.s_[:20])

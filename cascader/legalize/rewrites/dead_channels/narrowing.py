@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 
 import numpy as np
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
+from cascader.integers import Ints
 from cascader.legalize.building.draft import Draft
 from cascader.legalize.rewrites.dead_channels.bounds import ChannelBounds
+from cascader.legalize.rewrites.dead_channels.branches import arranged_channels
 from cascader.legalize.rewrites.dead_channels.couplings import Coupling, Sums, coupling_of, depth_of
-from cascader.legalize.rewrites.dead_channels.needs import Mask, channels_to_keep
+from cascader.legalize.rewrites.dead_channels.needs import Needs
 from cascader.operators import layers as described
 from cascader.operators.dropped import DroppedChannels, Selection
 from cascader.operators.layers import Operator, Quantization, Rescale
@@ -25,15 +26,37 @@ def drop_dead_channels(draft: Draft) -> None:
     free = (layer for layer in draft.layers if layer not in draft.fixed)
     couplings = {layer: found for layer in free if (found := coupling_of(layer))}
     bounds = ChannelBounds(couplings)
-    if not (kept := channels_to_keep(draft, couplings, bounds)):
+    channels = arranged_channels(couplings, Needs(draft, couplings, bounds))
+    if not channels.of:
         return
-    narrower, before = _Narrower(kept, bounds), draft.layers
+    narrower, before = _Narrower(channels.of, bounds), draft.layers
     after = [
         narrower.layer(each, couplings[each]) if each in couplings else each for each in before
     ]
-    draft.revise(after)
+    pairs = zip(before, after, strict=True)
+    draft.revise(
+        [
+            each
+            for old, new in pairs
+            for each in (_on_a_slice(new) if old in channels.sliced else [new])
+        ]
+    )
     if draft.layers != before:
         draft.dropped = tuple(_losses(before, after))
+
+
+def _on_a_slice(depthwise: Layer) -> list[Layer]:
+    """The layer on the first channels of its input, as many as it has."""
+    source, *constants = depthwise.inputs
+    assert source is not None
+    shape = (*source.shape[:-1], depth_of(depthwise.outputs[0]))
+    name = f"{depthwise.name}/channels"
+    first = Tensor(shape, source.dtype, name=name, quantization=source.quantization)
+    cut = described.Slice((0,) * len(shape), shape, (1,) * len(shape))
+    return [
+        Layer(name, cut.op_name, cut, (source,), (first,)),
+        replace(depthwise, inputs=(first, *constants)),
+    ]
 
 
 def _losses(before: Sequence[Layer], after: Sequence[Layer]) -> Iterator[DroppedChannels]:
@@ -47,12 +70,12 @@ def _losses(before: Sequence[Layer], after: Sequence[Layer]) -> Iterator[Dropped
 
 
 class _Narrower:
-    def __init__(self, kept: Mapping[Tensor, Mask], bounds: ChannelBounds) -> None:
+    def __init__(self, kept: Mapping[Tensor, Ints], bounds: ChannelBounds) -> None:
         self._kept, self._bounds = kept, bounds
-        self._tensors = {tensor: _cut(tensor, {-1: mask}) for tensor, mask in kept.items()}
+        self._tensors = {tensor: _cut(tensor, {-1: left}) for tensor, left in kept.items()}
 
-    def _mask(self, tensor: Tensor) -> Mask:
-        return self._kept.get(tensor, np.ones(depth_of(tensor), bool))
+    def _left(self, tensor: Tensor) -> Ints:
+        return self._kept.get(tensor, np.arange(depth_of(tensor)))
 
     def layer(self, layer: Layer, coupling: Coupling) -> Layer:
         operands = [coupling.mixed, *(tie.operand for tie in coupling.ties)]
@@ -72,30 +95,29 @@ class _Narrower:
         """
         source, weights, old_bias, *_ = (*layer.inputs, None)
         assert source and weights
-        results, inputs = self._mask(layer.outputs[0]), self._mask(source)
+        results, inputs = self._left(layer.outputs[0]), self._left(source)
         bias = sums.bias
         if not (sums.is_depthwise or sums.has_padding):
-            held = self._bounds.under_taps(layer, sums)[0] * ~inputs
+            held = self._bounds.under_taps(layer, sums)[0]
+            held[inputs] = 0
             bias = bias + (sums.by_input[0] @ held).astype(np.int64)
         is_last = isinstance(layer.operator, described.DepthwiseConv2D)
-        masks = {-1: results} if is_last else {0: results, -1: inputs}
+        positions = {-1: results} if is_last else {0: results, -1: inputs}
         values = bias[results].astype(np.int64 if source.dtype == "int16" else np.int32)
         name = old_bias.name if old_bias else f"{layer.name}/bias"
-        return _cut(weights, masks), Tensor(
+        return _cut(weights, positions), Tensor(
             values.shape, values.dtype.name, True, name=name, values=values
         )
 
     def _operator(self, layer: Layer) -> Operator:
-        operator, source, results = layer.operator, layer.inputs[0], self._mask(layer.outputs[0])
+        operator, source, results = layer.operator, layer.inputs[0], self._left(layer.outputs[0])
         assert source is not None
         match operator:
             case described.Slice(begin=begin, size=size):
-                start, count = int(self._mask(source)[: begin[-1]].sum()), int(results.sum())
+                start, count = int((self._left(source) < begin[-1]).sum()), len(results)
                 return replace(operator, begin=(*begin[:-1], start), size=(*size[:-1], count))
             case described.Split(axis=axis) if axis == len(source.shape) - 1:
-                return replace(
-                    operator, sizes=tuple(int(self._mask(t).sum()) for t in layer.outputs)
-                )
+                return replace(operator, sizes=tuple(len(self._left(t)) for t in layer.outputs))
             case described.Unary() | described.Binary():
                 operands = tuple(_with_channels(each, results) for each in operator.operands)
                 rescale = operator.rescale and _with_channels(operator.rescale, results)
@@ -107,32 +129,34 @@ class _Narrower:
         return operator
 
 
-def _with_channels(rescale: Rescale, mask: Mask) -> Rescale:
+def _with_channels(rescale: Rescale, channels: Ints) -> Rescale:
     if len(rescale.scales) < 2:
         return rescale
-    return replace(rescale, scales=tuple(compress(rescale.scales, mask)))
+    return replace(rescale, scales=tuple(rescale.scales[index] for index in channels.tolist()))
 
 
-def _cut(tensor: Tensor, masks: Mapping[int, Mask]) -> Tensor:
-    """The part of a tensor that the masks leave, along the axes by which they are keyed."""
-    kept = [np.ones(extent, bool) for extent in tensor.shape]
-    for axis, mask in masks.items():
-        kept[axis] = mask
+def _cut(tensor: Tensor, positions: Mapping[int, Ints]) -> Tensor:
+    """The part of a tensor at these positions, along the axes by which they are keyed."""
+    kept = [np.arange(extent) for extent in tensor.shape]
+    for axis, own in positions.items():
+        kept[axis] = own
     quantization = tensor.quantization
     if quantization and len(quantization.scales) > 1:
-        own = kept[quantization.axis]
-        zero_points = tuple(np.resize(quantization.zero_points, len(own))[own].tolist())
-        scales = tuple(compress(quantization.scales, own))
+        own, count = kept[quantization.axis], len(quantization.scales)
+        scales, zero_points = (
+            tuple(np.resize(column, count)[own].tolist())
+            for column in (quantization.scales, quantization.zero_points)
+        )
         quantization = Quantization(scales, zero_points, quantization.axis)
     part = Tensor(
-        map(np.count_nonzero, kept),
+        map(len, kept),
         tensor.dtype,
         tensor.is_constant,
         name=tensor.name,
         quantization=quantization,
         source=tensor.source,
     )
-    part.kept = Selection.of(kept)
+    part.kept = Selection.of(tensor.shape, kept)
     if tensor.values is not None:
         part.values = np.ascontiguousarray(part.kept.taken(tensor.values))
     return part

@@ -17,17 +17,7 @@ from cascader.legalize.rewrites.dead_channels.couplings import Coupling, depth_o
 Mask = NDArray[np.bool_]
 
 
-def channels_to_keep(
-    draft: Draft, couplings: Mapping[Layer, Coupling], bounds: ChannelBounds
-) -> dict[Tensor, Mask]:
-    """For each tensor that loses some."""
-    needs = _Needs(draft, couplings, bounds)
-    needs.settle(fills_bricks=False)
-    needs.settle(fills_bricks=True)
-    return {tensor: mask for tensor, mask in needs.kept.items() if not mask.all()}
-
-
-class _Needs:
+class Needs:
     """Channels are only ever added, so this ends, and each that stays has all that it needs."""
 
     def __init__(
@@ -47,13 +37,16 @@ class _Needs:
                 whole.append(coupling.mixed)
         for tensor in whole:
             self._mask(tensor)[:] = True
+        self.whole = set(whole)  # which keep every channel, in its place
+        self._settle(fills_bricks=False)
+        self._settle(fills_bricks=True)
 
     def _mask(self, tensor: Tensor) -> Mask:
         if tensor not in self.kept:
             self.kept[tensor] = np.zeros(depth_of(tensor), bool)
         return self.kept[tensor]
 
-    def settle(self, *, fills_bricks: bool) -> None:
+    def _settle(self, *, fills_bricks: bool) -> None:
         before = -1
         while before != (before := sum(map(np.count_nonzero, self.kept.values()))):
             for layer, coupling in reversed(list(self._couplings.items())):
@@ -64,9 +57,9 @@ class _Needs:
                     self._mask(operand)[operands[self._mask(result)[results]]] = True
                     self._mask(result)[results[self._mask(operand)[operands]]] = True
                 if coupling.mixed and not self._mask(coupling.mixed).all():
-                    self._mask(coupling.mixed)[self._summed(layer, coupling)] = True
+                    self._mask(coupling.mixed)[self.summed(layer, coupling)] = True
 
-    def _summed(self, layer: Layer, coupling: Coupling) -> Mask:
+    def summed(self, layer: Layer, coupling: Coupling) -> Mask:
         """The inputs that vary under a tap, and have a weight for a varying result that stays."""
         assert coupling.sums is not None
         result = layer.outputs[0]
