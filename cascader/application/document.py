@@ -68,6 +68,7 @@ class _Document(Entry, Generic[_Plan], frozen=True, kw_only=True):
     frontier: tuple[LoadPoint, ...]
     one_arena: SimpleLayout | None  # None if it does not fit
     an_arena_each: SimpleLayout | None
+    notes: tuple[str, ...]  # why a model could be planned, but cannot be compiled
     models: dict[str, ScheduledModel[_Plan]]  # the most urgent first
 
 
@@ -85,7 +86,7 @@ class ApplicationPlan(_Document[Plan], frozen=True):
             for warning in each.plan.warnings
             if warning not in self.device.notes
         )
-        return (*self.device.notes, *own)
+        return (*self.device.notes, *self.notes, *own)
 
 
 def encode_application(plan: ApplicationPlan) -> bytes:

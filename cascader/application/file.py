@@ -72,9 +72,16 @@ class Application:
     format: Format
     members: tuple[Member, ...]  # the most urgent first, and equals as they were written
     set_aside: str | None = None  # the file's board, if a flag named an NPU that it lacks
+    device_names: tuple[tuple[str, object], ...] = ()  # the file's own, by key
 
     def settled_device(self) -> Device:
-        device = self.device.device()
+        try:
+            device = self.device.device()
+        except InputError as error:
+            named = (key for key, name in self.device_names if repr(name) in str(error))
+            raise InputError(
+                f"{self.path}: {''.join(f'{key}: ' for key in named)}{error}"
+            ) from None
         note = (
             f"{self.set_aside} has no {device.name}, so its clock, memories and limits are set"
             f" aside, and those of {device.system_config} are used."
@@ -120,6 +127,9 @@ def read_application(path: StrPath, overrides: Settings | None = None) -> Applic
         delivery,
         tuple(sorted(members, key=lambda each: each.urgency)),
         None if device.board else board,
+        tuple(
+            ("device" if key == "name" else key, name) for key, name in common[DeviceChoice].items()
+        ),
     )
 
 

@@ -11,15 +11,17 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cascader.backends.calls import npu_reads
-from cascader.backends.synchronise import synchronise
+from cascader.backends.synchronise import with_command_bytes
 from cascader.device.memory import CACHE_LINE_BYTES, Memory
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.integers import round_up
+from cascader.lowering.resident import payload_bytes
 from cascader.program.kept import kept_buffers, kept_first
 from cascader.program.plan_file import Plan
-from cascader.program.steps import Buffer, CpuStep, DmaStep, Program, Step
+from cascader.program.steps import COMMANDS_BUFFER, Buffer, CpuStep, DmaStep, Program, Step
 
 Stretch = tuple[int, int]  # a start and a stop
+_FAR_BYTES = 1 << 30
 
 
 class Lodger(NamedTuple):
@@ -60,10 +62,33 @@ def extent_bytes(lodgers: Sequence[Lodger], lodgings: Sequence[Lodging]) -> int:
     return max(lodging.scratch_offset + lodger.scratch_bytes for lodger, lodging in pairs)
 
 
-def lodger_of(plan: Plan, graph: CascaderGraph) -> Lodger:
+def movable(plan: Plan, graph: CascaderGraph) -> Program:
+    """The plan's program, kept bytes first, with commands that no move can make longer.
+
+    A register is not written again with the value that it has, so addresses that happen to be equal
+    in two memories, or to be 0, save commands. These are counted as though none were.
+    """
+    device = plan.device
+    program = kept_first(plan.program, device.arena, graph.variable_ids)
+    shifts = {device.arena: CACHE_LINE_BYTES, Memory.FLASH: _FAR_BYTES}
+    apart = tuple(replace(b, offset=b.offset + shifts.get(b.memory, 0)) for b in program.buffers)
+    steps = with_command_bytes(Program(apart, program.steps), device).steps
+    room = next((b for b in program.buffers if b.copy_of == COMMANDS_BUFFER), None)
+    more = max(payload_bytes(Program(apart, steps)) - room.size, 0) if room else 0
+
+    def widened(buffer: Buffer) -> Buffer:
+        if buffer is room:
+            return replace(buffer, size=buffer.size + more)
+        is_above = room and buffer.memory is device.arena and buffer.offset > room.offset
+        return replace(buffer, offset=buffer.offset + more) if is_above else buffer
+
+    return Program(tuple(map(widened, program.buffers)), steps)
+
+
+def lodger_of(plan: Plan, graph: CascaderGraph, program: Program) -> Lodger:
+    """`program` is as `movable` gives it."""
     arena = plan.device.arena
-    program = kept_first(plan.program, arena, graph.variable_ids)
-    kept = _kept_bytes(program, arena, graph)
+    kept = sum(each.size for each in kept_buffers(program, arena, graph.variable_ids))
     live = (b for b in _live_between_calls(plan, program) if b.memory is arena and b.offset >= kept)
     return Lodger(
         round_up(kept, CACHE_LINE_BYTES),
@@ -72,11 +97,9 @@ def lodger_of(plan: Plan, graph: CascaderGraph) -> Lodger:
     )
 
 
-def lodged(plan: Plan, graph: CascaderGraph, lodging: Lodging) -> Program:
-    """The plan's program at its addresses in the application's arena."""
-    arena = plan.device.arena
-    program = kept_first(plan.program, arena, graph.variable_ids)
-    kept = _kept_bytes(program, arena, graph)
+def lodged(program: Program, graph: CascaderGraph, arena: Memory, lodging: Lodging) -> Program:
+    """A movable program at its addresses in the application's arena."""
+    kept = sum(each.size for each in kept_buffers(program, arena, graph.variable_ids))
 
     def moved(buffer: Buffer) -> Buffer:
         if buffer.memory is not arena:
@@ -84,12 +107,7 @@ def lodged(plan: Plan, graph: CascaderGraph, lodging: Lodging) -> Program:
         shift = lodging.kept_offset if buffer.offset < kept else lodging.scratch_offset - kept
         return replace(buffer, offset=buffer.offset + shift)
 
-    # Which registers are written again depends on the addresses, and so does the time.
-    return synchronise(Program(tuple(map(moved, program.buffers)), program.steps), plan.device)
-
-
-def _kept_bytes(program: Program, arena: Memory, graph: CascaderGraph) -> int:
-    return sum(each.size for each in kept_buffers(program, arena, graph.variable_ids))
+    return Program(tuple(map(moved, program.buffers)), program.steps)
 
 
 def _live_between_calls(plan: Plan, program: Program) -> Iterator[Buffer]:

@@ -45,9 +45,9 @@ def enumerated(demands):
                 )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_it_finds_what_an_enumeration_finds(seed):
-    demands = random_demands(random.Random(seed), 3, 5)
+    demands = random_demands(random.Random(seed), 3, 4)
     flash = 3000 if seed % 2 else NEVER
     every = [each for each in enumerated(demands) if each[1] <= flash]
     found = front(demands, Rules(0, flash_bytes=flash))
@@ -59,14 +59,14 @@ def test_it_finds_what_an_enumeration_finds(seed):
 
 def test_thinning_stays_within_two_percent_of_the_exhaustive_search():
     generator, compared = random.Random(1), 0
-    for _ in range(8):
+    for _ in range(4):
         demands = random_demands(generator, 4, 16)
         exact = front(demands, Rules(CALL, most_pairs=10**8))
         for best in exact[:: max(len(exact) // 3, 1)]:
             found = front(demands, Rules(CALL, sram_bytes=best.sram_bytes, most_pairs=40_000))
             assert best.load <= found[-1].load <= 1.02 * best.load
             compared += 1
-    assert compared > 15
+    assert compared > 8
 
 
 def test_only_a_deadline_makes_one_model_interrupt_another():

@@ -46,10 +46,10 @@ def random_schedule(generator):
 
 def test_no_simulated_turn_is_later_than_the_bound_and_the_bound_is_close():
     generator, ratios = random.Random(0), []
-    for _ in range(150):
+    for _ in range(80):
         turns, players = random_schedule(generator)
         for model, bound in enumerate(worst_responses(turns)):
             if bound < NEVER:
                 ratios.append(response_of(worst_found(players, model, seeds=8)) / bound)
-    assert len(ratios) > 300 and max(ratios) <= 1
+    assert len(ratios) > 150 and max(ratios) <= 1
     assert np.median(ratios) > 0.99

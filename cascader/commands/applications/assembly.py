@@ -10,7 +10,7 @@ from cascader.application.file import Member
 from cascader.application.layout import Lodging, extent_bytes, lodge, lodged
 from cascader.application.response import Turn, worst_responses
 from cascader.application.simulation import Player
-from cascader.application.turns import call_cycles, margin_of, players_of, turns_of
+from cascader.application.turns import margin_of, players_of, turns_of
 from cascader.backends.linking import link
 from cascader.commands.applications.menus import Planned
 from cascader.commands.compilable import check_plan
@@ -22,7 +22,6 @@ from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.frontends.loader import format_of
 from cascader.program.plan_file import Plan
-from cascader.program.steps import Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +46,8 @@ class Assembly:
         return extent_bytes([model.lodger for model in self.models], self.lodgings)
 
     @cached_property
-    def programs(self) -> list[Program]:
-        """At their addresses in the one arena. An interpreter settles its own."""
-        if not self.is_c:
-            return [model.plan.program for model in self.models]
-        pairs = zip(self.models, self.lodgings, strict=True)
-        return [lodged(model.plan, model.graph, lodging) for model, lodging in pairs]
-
-    @cached_property
     def players(self) -> list[Player]:
-        calls = [call_cycles(program, self.device) for program in self.programs]
+        calls = [model.calls for model in self.models]
         return players_of(self.members, self.device, calls, self.interrupts)
 
     @cached_property
@@ -95,18 +86,28 @@ class Assembly:
     @cached_property
     def flash_bytes(self) -> int:
         """Of what is compiled, or of the plans where a model can only be planned."""
-        try:
-            if self.is_c:
-                return self.firmware.flash_bytes
-            return sum(map(_file_bytes, self.members, self.models))
-        except InputError:
+        if self.obstacles:
             return sum(model.plan.summary.flash_bytes for model in self.models)
+        if self.is_c:
+            return self.firmware.flash_bytes
+        return sum(map(_file_bytes, self.members, self.models))
+
+    @cached_property
+    def obstacles(self) -> tuple[str, ...]:
+        found = []
+        for member, model in zip(self.members, self.models, strict=True):
+            has_cpu = format_of(member.file) == ".tflite"
+            try:
+                check_plan(model.plan, model.graph, model.container, has_cpu=has_cpu)
+            except InputError as error:
+                found.append(f"{member.name} can be planned, but not compiled. {error}")
+        return tuple(found)
 
     @cached_property
     def firmware(self) -> Firmware:
         routines, constants = [], b""
-        for member, model, program in zip(self.members, self.models, self.programs, strict=True):
-            check_plan(model.plan, model.graph, "c", has_cpu=format_of(member.file) == ".tflite")
+        for model, lodging in zip(self.models, self.lodgings, strict=True):
+            program = lodged(model.program, model.graph, self.device.arena, lodging)
             executable = link(model.graph, program, self.device, constants)
             routines.append(routine_of(executable))
             constants = executable.constants

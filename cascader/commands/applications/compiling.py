@@ -75,7 +75,7 @@ def _module(application: Application, assembly: Assembly, stem: str) -> list[byt
         with naming(application, member):
             _, front_end = opened(member.file, model.plan)
             check_plan(model.plan, model.graph, "c", has_cpu=front_end.has_cpu_kernels)
-            test = make_self_test(front_end)
+            test = make_self_test(front_end, needs_answer=False)
         times_us = math.ceil(1e6 / member.rate_hz), round(1e6 * member.deadline_seconds)
         sections.append(Section(member.identifier, model.plan, test, frozenset(victims), *times_us))
     return [text.encode() for text in module_sources(assembly.firmware, sections, stem)]

@@ -14,23 +14,26 @@ from msgspec.structs import replace
 from cascader.application.choice import Variant
 from cascader.application.file import Application, Format, Member
 from cascader.application.fronts import undominated
-from cascader.application.layout import Lodger, lodger_of
+from cascader.application.layout import Lodger, lodger_of, movable
 from cascader.application.response import NEVER
 from cascader.application.turns import call_cycles, margin_of, with_margin
 from cascader.commands.bounded_calls import with_bounded_calls
 from cascader.commands.compilable import check_container
 from cascader.commands.planning import Planner
 from cascader.device.description import Device
-from cascader.device.memory import CACHE_LINE_BYTES
+from cascader.device.memory import CACHE_LINE_BYTES, Memory
 from cascader.errors import CascaderError, InputError, LimitError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.integers import round_up
 from cascader.program.plan_file import Plan
+from cascader.program.steps import DmaStep, Program
 from cascader.search.offers import Offer
 from cascader.search.residency import COMMANDS, Gain, obstacle_to_residents
 
 _SIZES_OF_RESIDENTS = 64  # that are tried with each schedule
-_MOVING_CYCLES = 256  # that a call may gain in commands when its addresses change
+_ATTEMPTS_TO_CUT = 3
+_SPARE_CYCLES = 64
+_LOAD_BYTES = 32  # about, of the commands for one transfer
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +45,13 @@ class Planned:
     container: Format
 
     @cached_property
+    def program(self) -> Program:
+        return movable(self.plan, self.graph) if self.container == "c" else self.plan.program
+
+    @cached_property
     def lodger(self) -> Lodger:
         if self.container == "c":
-            return lodger_of(self.plan, self.graph)
+            return lodger_of(self.plan, self.graph, self.program)
         # Interpreters that share an allocator share its planned end, and each keeps its records.
         assert self.plan.runtime is not None
         kept = self.plan.runtime.arena.record_bytes + self.plan.runtime.arena.variable_bytes
@@ -56,8 +63,12 @@ class Planned:
         return Lodger(0, self.plan.summary.sram_bytes, ()) if is_dedicated else self.lodger
 
     @cached_property
+    def calls(self) -> tuple[int, ...]:
+        return call_cycles(self.program, self.plan.device)
+
+    @property
     def turn_cycles(self) -> int:
-        return sum(call_cycles(self.plan.program, self.plan.device))
+        return sum(self.calls)
 
 
 class MenuItem(NamedTuple):
@@ -78,8 +89,8 @@ class Menu:
         if obstacle_to_residents(device):
             search = replace(search, resident_weights=False)
         self._planner = Planner(member.file, device, member.read, search, container=container)
-        self._offers = self._planner.offers()
-        self.sample = self._planned(self._planner.take(self._offers[0]))
+        self.offers = self._planner.offers()
+        self.sample = self._planned(self._planner.take(self.offers[0]))
         self.cut = cache(self._cut)
         self._made: dict[tuple[int, tuple[Gain, ...]], Planned] = {}
         self._listed: dict[tuple[int, bool], list[MenuItem]] = {}
@@ -97,7 +108,7 @@ class Menu:
     @property
     def least_cycles(self) -> int:
         """An estimate, with all the SRAM that it can use."""
-        return min(round(o.cycles - sum(max(g.cycles, 0) for g in o.gains)) for o in self._offers)
+        return min(round(o.cycles - sum(max(g.cycles, 0) for g in o.gains)) for o in self.offers)
 
     def for_member(self, member: Member) -> "Menu":
         """For the same model at another rate or deadline."""
@@ -114,7 +125,7 @@ class Menu:
         """
         state = self.sample.in_sram.kept_bytes * (self.container == "c")
         closer = (self._planner.offer_within(size + state) for size in scratch_sizes)
-        offers = {id(each.outcome): each for each in [*filter(None, closer), *self._offers]}
+        offers = {id(each.outcome): each for each in [*filter(None, closer), *self.offers]}
         items = [item for each in offers.values() for item in self._of(each, with_commands)]
         items = [item for item in items if not (is_bare and item.residents)]
         return _unbeaten([item for item in items if self.is_quick_enough(item.variant)])
@@ -143,17 +154,23 @@ class Menu:
     def _cut(self, whole: Planned, most_cycles: int) -> Planned | None:
         """In calls within its own `max_call`, and that take no longer than this with the margin."""
         device, own = self.device, self.member.search.max_call_seconds
-        limits = [] if own is None else [device.cycles_in(own)]
-        if most_cycles < NEVER:
-            limits.append(int(most_cycles / (1 + margin_of(device))) - _MOVING_CYCLES)
-        if not limits:
+        if own is not None:
+            most_cycles = min(most_cycles, with_margin(device, device.cycles_in(own)))
+        if most_cycles == NEVER:
             return whole
-        search = replace(whole.plan.search, max_call_seconds=device.seconds(min(limits)))
-        try:
-            plan = with_bounded_calls(replace(whole.plan, search=search), whole.graph, min(limits))
-        except LimitError:
-            return None
-        return self._planned(plan)
+        aim = most_cycles
+        for _ in range(_ATTEMPTS_TO_CUT):  # a call may gain commands when its addresses move
+            bare = int(aim / (1 + margin_of(device)))
+            bare = bare if own is None else min(bare, device.cycles_in(own))
+            search = replace(whole.plan.search, max_call_seconds=device.seconds(bare))
+            try:
+                plan = with_bounded_calls(replace(whole.plan, search=search), whole.graph, bare)
+            except LimitError:
+                return None
+            if (excess := max((cut := self._planned(plan)).calls) - most_cycles) <= 0:
+                return cut
+            aim = max(cut.calls) - 2 * excess - _SPARE_CYCLES
+        return None
 
     def _planned(self, plan: Plan) -> Planned:
         return Planned(plan, self._planner.graph_of(plan), self.container)
@@ -169,23 +186,35 @@ class Menu:
         if with_commands and not given:
             return []
         gains = tuple(gain for gain in offer.gains if gain.offset != COMMANDS and gain.cycles > 0)
+        tops = _tops(offer.program)
         choices = (given + chosen for chosen in self._subsets(gains))
         return [
-            MenuItem(self._estimate(offer, residents), offer, residents) for residents in choices
+            MenuItem(self._estimate(offer, residents, tops), offer, residents)
+            for residents in choices
         ]
 
-    def _estimate(self, offer: Offer, residents: tuple[Gain, ...]) -> Variant:
-        """What the container adds is taken to be as in the sample."""
+    def _estimate(
+        self, offer: Offer, residents: tuple[Gain, ...], tops: list[tuple[int, int | None]]
+    ) -> Variant:
+        """Bytes err on the low side, or what just fits would never be tried.
+
+        What the container adds is taken to be as in the sample.
+        """
         device, timeline = self.device, offer.outcome.timeline
         sample, own = self.sample.plan.summary, self.sample.in_sram
         cycles = offer.cycles - sum(gain.cycles for gain in residents)
         added = own.scratch_bytes - round_up(sample.sram_bytes, CACHE_LINE_BYTES)
-        kept = own.kept_bytes + round_up(sum(gain.size for gain in residents), CACHE_LINE_BYTES)
+        offsets = {gain.offset for gain in residents}
+        top = next((top for top, loaded in tops if loaded not in offsets), 0)
+        kept = sum(gain.size for gain in residents)
+        if COMMANDS in offsets:  # which no longer load the residents
+            kept -= min(_LOAD_BYTES * (len(residents) + 1), residents[0].size // 2)
+        kept = own.kept_bytes + round_up(kept, CACHE_LINE_BYTES)
         return Variant(
             npu_cycles=round(cycles) - timeline.cpu_cycles,
             turn_cycles=with_margin(device, cycles + device.call_cycles),
-            least_call_cycles=with_margin(device, device.call_cycles + _MOVING_CYCLES) + 1,
-            scratch_bytes=round_up(offer.sram_bytes, CACHE_LINE_BYTES) + added,
+            least_call_cycles=with_margin(device, device.call_cycles) + 1,
+            scratch_bytes=round_up(top, CACHE_LINE_BYTES) + added,
             kept_bytes=kept + offer.flash_bytes * device.constants_in_sram,
             flash_bytes=offer.flash_bytes,
         )
@@ -207,6 +236,18 @@ def naming(application: Application, member: Member) -> Iterator[None]:
     except CascaderError as error:
         error.args = (f"{application.path}: models.{member.name}: {error}",)
         raise
+
+
+def _tops(program: Program) -> list[tuple[int, int | None]]:
+    """The end of each buffer in SRAM, the highest first, and the constant loaded into it."""
+    buffers = program.buffers
+    loaded = {
+        step.destination.buffer: buffers[step.source.buffer].offset
+        for step in program.steps
+        if isinstance(step, DmaStep) and buffers[step.source.buffer].memory is Memory.FLASH
+    }
+    tops = ((b.offset + b.size, loaded.get(b.id)) for b in buffers if b.memory is Memory.SRAM)
+    return sorted(tops, key=lambda each: -each[0])
 
 
 def _best_subsets(gains: tuple[Gain, ...]) -> list[tuple[Gain, ...]]:

@@ -64,6 +64,7 @@ class ApplicationPlanner:
             frontier=tuple(LoadPoint(a.sram_bytes, a.load) for a in _falling([*curve, chosen])),
             one_arena=_described(one),
             an_arena_each=_described(each),
+            notes=chosen.obstacles,
             models=chosen.entries,
         )
 

@@ -18,8 +18,7 @@ from cascader.judgement import Cause
 from cascader.limits import Limits
 
 _MOST_EASING = 2.0**20
-_BISECTIONS = 10
-_CONFIRMATIONS = 4
+_CLOSE_ENOUGH = 1.08
 
 _Easing = Callable[[Member, float], Member]
 
@@ -87,7 +86,7 @@ def _too_large(menus: Sequence[Menu], wish: Wish, reserved_bytes: int) -> Refusa
 
 def _least_flash_bytes(menus: Sequence[Menu], wish: Wish, known: Assembly) -> int:
     low, high = wish.flash_bytes, known.flash_bytes
-    while high - low > high // 200 + 1:
+    while high - low > high // 50 + 1:
         found = settle(menus, wish._replace(flash_bytes=(middle := (low + high) // 2)))
         low, high = (low, found.flash_bytes) if found else (middle, high)
     return high
@@ -175,16 +174,24 @@ def _ease(menus: Sequence[Menu], wish: Wish, ease: _Easing) -> list[str] | None:
     def is_promising(factor: float) -> bool:
         return any(search.front for search in searches(eased(factor), wish))
 
-    low, high = 1.0, _MOST_EASING
-    if not is_promising(high):
+    if not is_promising(_MOST_EASING):
         return None
-    for _ in range(_BISECTIONS):
+    # Estimates are quick, and may promise too much. From there it takes ever longer strides.
+    low = high = _least_factor(is_promising, 1, _MOST_EASING)
+    stride = _CLOSE_ENOUGH
+    while not _has_plan(eased(high), wish):
+        low, high, stride = high, high * stride, stride**2
+        if high > _MOST_EASING:
+            return None
+    factor = _least_factor(lambda each: _has_plan(eased(each), wish), low, high)
+    return [key for menu in menus for key in _changes(menu.member, ease(menu.member, factor))]
+
+
+def _least_factor(does: Callable[[float], bool], low: float, high: float) -> float:
+    while high > low * _CLOSE_ENOUGH * 1.01:
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if is_promising(middle) else (middle, high)
-    for factor in (high * 1.1**n for n in range(_CONFIRMATIONS)):
-        if _has_plan(eased(factor), wish):
-            return [key for m in menus for key in _changes(m.member, ease(m.member, factor))]
-    return None
+        low, high = (low, middle) if does(middle) else (middle, high)
+    return high
 
 
 def _has_plan(menus: Sequence[Menu], wish: Wish) -> bool:

@@ -21,6 +21,7 @@ from cascader.judgement import judge
 _PROHIBITIVE_BYTES = 1 << 50
 _ROUNDS = 4  # once there is a result
 _MOST_ROUNDS = 24
+_COSTLY_STEPS = 400  # a round that lowers fewer counts as a part of one
 _WORTH_A_ROUND = 0.002  # of the load
 
 
@@ -116,7 +117,7 @@ class JointSearch:
         return [each for each in front(demands, rules) if each.load <= wish.load]
 
     def improve(self, best: Assembly | None) -> Assembly | None:
-        rounds = 0
+        rounds = 0.0
         for attempt in range(_MOST_ROUNDS):
             found = self.front
             if not (found or attempt or best):  # the parts may fit together better than their sum
@@ -134,7 +135,10 @@ class JointSearch:
                 if result and self.wish.admits(result):
                     break
                 self._discard(chosen)
-            if (rounds := rounds + (best is not None)) == _ROUNDS:
+            if best:
+                steps = sum(len(model.plan.steps) for model in best.models)
+                rounds += min(steps / _COSTLY_STEPS, 1)
+            if rounds >= _ROUNDS:
                 break
         return best
 

@@ -48,7 +48,9 @@ def _check_entry(lodging: Lodging, strangers: set[str], is_aligned: bool) -> Non
 
 
 def brought_up_to_date(plan: ApplicationPlan, assembly: Assembly) -> ApplicationPlan:
-    return replace(plan, summary=assembly.summary, models=assembly.entries)
+    return replace(
+        plan, summary=assembly.summary, notes=assembly.obstacles, models=assembly.entries
+    )
 
 
 def enforce_limits(application: Application, assembly: Assembly) -> None:

@@ -117,7 +117,7 @@ def combined(found: Mapping[str, Verification], *checked: str) -> Verification:
         checked=(*checked, *gathered("checked")),
         not_checked=(
             *gathered("not_checked"),
-            "The time that the application itself takes in a turn, as to write the inputs.",
+            "The application's own time in a turn, such as to write the inputs, is not counted.",
         ),
         differences=tuple(
             difference._replace(layer=f"{name}: {difference.layer}")
