@@ -1,6 +1,5 @@
 """By default nothing is asked of the hardware that Arm's compilers do not ask."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from cascader.backends.payload import read_payload
 from cascader.backends.proven import admits, evidence_path, unproven_steps
 from cascader.backends.u55.decode import decode_steps
 from cascader.commands.compiling import compile_plan
+from cascader.commands.verifying import opened
 from cascader.containers.compiled import PROVEN_DESCRIPTION
 from cascader.containers.formats import parse_compiled
 from cascader.device.config import as_device
@@ -25,11 +25,12 @@ from cascader.frontends.loader import load_graph
 from cascader.operators.geometry import Padding, Shape, Window
 from cascader.operators.npu import Kind, Operation
 from cascader.options import ReadOptions
-from cascader.program.steps import DmaStep, FeatureMap, NpuStep, Tiles
+from cascader.program.plan_io import read_plan
+from cascader.program.steps import FeatureMap, NpuStep, Tiles
 from tests.support.arm_generator import arms_payload
 from tests.support.commands import run, words
 from tests.support.on_npu import exact_parts, reason
-from tests.support.plans import DEVICE, with_step
+from tests.support.plans import DEVICE
 from tests.support.tflite_models import ModelBuilder
 
 NPU = as_device(DEVICE).npu
@@ -205,30 +206,17 @@ def test_a_file_is_held_to_what_it_claims(filled):
     assert cascader.verify(filled, claiming, allow_unproven=True).unproven
 
 
-def test_a_plan_that_leans_on_the_queue_of_transfers_fails(tmp_path):
-    model = ModelBuilder()
-    x = model.input((1, 16, 16, 16))
-    for function in ("TANH", "LOGISTIC", "TANH"):
-        x = model.unary(function, model.conv(x, 16))
-    path = model.save(tmp_path / "model.tflite", x)
-    plan = cascader.plan(path, DEVICE)
-    assert cascader.verify(path, plan).unproven == ()
-    for step in [s for s in plan.steps if isinstance(s, DmaStep) and s.dma_wait is not None]:
-        plan = with_step(plan, step, dma_wait=None)
-    with pytest.raises(VerificationError, match="no DMA_WAIT"):
-        cascader.verify(path, plan)
-
-
-def test_a_stored_plan_compiles_with_its_waits_and_a_warning(tmp_path):
-    model, plan, output = (
-        RELEASED / "padded.tflite",
-        RELEASED / "padded.json",
-        tmp_path / "o.tflite",
-    )
-    assert json.loads(plan.read_bytes())["version"] == 1
-    assert any("DMA_WAIT" in each for each in cascader.verify(model, plan).unproven)
-    result = run("compile", model, "--plan", plan, "-o", output, "--no-verify")
-    assert "a stride of 0" in result.stderr and "Plan again" in result.stderr
+def test_a_plan_that_leans_on_the_queue_of_transfers_fails_and_is_mended(tmp_path):
+    """A stored plan, since the order of today's transfers is the search's to choose."""
+    model = RELEASED / "padded.tflite"
+    plan, _ = opened(model, read_plan(RELEASED / "padded.json"))
+    assert any("DMA_WAIT" in e for e in cascader.verify(model, plan, allow_unproven=True).unproven)
+    with pytest.MonkeyPatch.context() as patch:  # it has other faults, which would come first
+        patch.setattr("cascader.checker.unproven.unsafe_steps", lambda *_: {})
+        with pytest.raises(VerificationError, match="no DMA_WAIT"):
+            cascader.verify(model, plan)
+    output = tmp_path / "npu.tflite"
+    run("compile", model, "--plan", RELEASED / "padded.json", "-o", output, "--allow-unproven")
     found = cascader.verify(model, output).unproven
     assert found and not any("DMA_WAIT" in each for each in found)
 

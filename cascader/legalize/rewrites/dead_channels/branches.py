@@ -21,6 +21,7 @@ from cascader.legalize.rewrites.dead_channels.couplings import Coupling, depth_o
 from cascader.legalize.rewrites.dead_channels.needs import Needs
 from cascader.operators import layers as described
 
+_WORTHWHILE = 0.005  # of the MACs, since a slice also narrows the search's choice of cascades
 _BY_POSITION = (described.Slice, described.Split, described.Concatenate, described.Reshape)
 
 
@@ -33,6 +34,7 @@ def arranged_channels(couplings: Mapping[Layer, Coupling], needs: Needs) -> Chan
     changed = {t: np.flatnonzero(mask) for t, mask in needs.kept.items() if not mask.all()}
     channels, ties = Channels(changed, set()), _Ties(couplings)
     taken: set[Tensor] = set()
+    all_macs = max(sum(layer.macs for layer in couplings), 1)
     for layer, coupling in couplings.items():
         if not (coupling.sums and coupling.sums.is_depthwise):
             continue
@@ -41,10 +43,12 @@ def arranged_channels(couplings: Mapping[Layer, Coupling], needs: Needs) -> Chan
         if source in branch or not branch.isdisjoint(ties.fixed):
             continue
         wanted = np.zeros(depth_of(result), bool)
-        for reader in (each for tensor in branch for each in ties.mixers[tensor]):
+        readers = [each for tensor in branch for each in ties.mixers[tensor]]
+        for reader in readers:
             wanted |= needs.summed(reader, couplings[reader])
         count = round_up(max(int(wanted.sum()), 1), BRICK)
-        if count + BRICK > kept.sum():
+        saved_macs = sum(each.macs for each in (layer, *readers)) * (kept.sum() - count) / len(kept)
+        if saved_macs < _WORTHWHILE * all_macs:
             continue
         trunk = ties.reached_from(source, but=layer)
         if any(not (trunk | branch).isdisjoint(each) for each in (needs.whole, ties.fixed, taken)):
