@@ -235,7 +235,7 @@ def temporaries_by_op(plan: Plan, peak: Peak) -> Counter[str]:
 
 def _temporaries(plan: Plan, peak: Peak) -> Iterator[Advice]:
     for op, held in temporaries_by_op(plan, peak).most_common(1):
-        if held >= peak.live_bytes / 4:
+        if held >= peak.live_bytes / 4 and not plan.model.name.endswith(".tosa"):  # it has no CPU
             yield Advice(
                 min(held, peak.live_bytes) / plan.summary.sram_bytes,
                 f"{op} may be better left to the CPU: its temporaries are {size(held)} of the"

@@ -1,7 +1,7 @@
 """Shifts, and rescales of unsigned numbers: what depends on the bits that hold a value.
 
-A U85 has an operation for each shift. Otherwise they are built in int32 from the two that every
-NPU has: one to the left, which drops what leaves the word, and one to the right, which rounds.
+A U85 has an operation for each shift to the right. The rest are built in int32 from the two that
+every NPU has: one to the left, which drops what leaves the word, and one to the right that rounds.
 """
 
 from dataclasses import replace
@@ -81,9 +81,11 @@ def _shift(
     operation = plain(_NATIVE[function], a.dtype)
     if function is BinaryFunction.SHIFT_DOWN:
         operation = operation.but(rounding=Rounding.FLOOR)
-    is_common = function is BinaryFunction.SHIFT_LEFT and a.dtype == "int32"
-    has_logic = builder.device.npu.can(Capability.LOGIC)
-    if is_common or (has_logic and builder.admission.admits(operation)):
+    if function is BinaryFunction.SHIFT_LEFT:  # a narrower result would saturate
+        is_native = a.dtype == "int32"
+    else:
+        is_native = builder.device.npu.can(Capability.LOGIC) and builder.admission.admits(operation)
+    if is_native:
         apply(builder, operation, a, b, result)
         return
     words, spare = _Int32(builder), 32 - 8 * a.tensor.element_bytes
