@@ -80,7 +80,7 @@ def _reads(step: Step) -> list[int]:
     if isinstance(step, CpuStep):
         pieces = (piece.place.buffer for piece in step.read_pieces)
         return [*(span.buffer for span in step.reads), *pieces]
-    return [step.source.buffer] if isinstance(step, DmaStep) else [m.buffer for m in step.inputs]
+    return [each.buffer for each in (step.reads if isinstance(step, DmaStep) else step.inputs)]
 
 
 def calls_in(program: Program) -> int:

@@ -22,7 +22,7 @@ from cascader.commands.stored_plans import made_safe
 from cascader.commands.verifying import opened
 from cascader.containers.c.source import header_path
 from cascader.containers.usual import usual_container
-from cascader.device.description import Device
+from cascader.device.description import Device, Runtime
 from cascader.errors import InputError
 from cascader.files import C_SUFFIXES, StrPath
 from cascader.frontends.front_end import NoReference
@@ -117,9 +117,11 @@ def _probe_plan(
 ) -> BuiltProbe:
     """The plan is first compiled, so that it is refused and proved as `compile` would."""
     if plan.search.separate_io_regions:
+        is_forced = plan.device.runtime is Runtime.DIRECT_DRIVE
+        remedy = "This board's Linux driver has them apart." if is_forced else "Leave it out."
         raise InputError(
-            "A probe finds the inputs and outputs in the arena, so --separate-io-regions cannot"
-            " apply. Leave it out."
+            "A probe calls the core driver, with the inputs and outputs in the arena, so"
+            f" --separate-io-regions cannot apply. {remedy}"
         )
     compiled = compile_plan(model, plan, container=container, verify=verify, limits=limits)
     plan, front_end = opened(model, compiled.plan)
