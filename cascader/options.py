@@ -8,6 +8,7 @@ from enum import IntEnum
 from typing import Annotated, Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cascader import option_forms as forms
 from cascader.option_forms import Flag
@@ -102,6 +103,9 @@ class ReadOptions(Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def is_cut(self) -> bool:
         return bool(self.inputs or self.outputs)
+
+    def without_rewrite(self, name: str) -> "ReadOptions":
+        return replace(self, rewrites=tuple(each for each in self.rewrites if each != name))
 
 
 Technique = Literal[

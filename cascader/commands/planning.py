@@ -81,7 +81,7 @@ class Planner:
         if read.allow_unproven or search.allow_unproven:  # either stands for both
             read, search = replace(read, allow_unproven=True), replace(search, allow_unproven=True)
         if "dead-channels" in search.without:  # the one technique that is a rewrite
-            read = replace(read, rewrites=tuple(n for n in read.rewrites if n != "dead-channels"))
+            read = read.without_rewrite("dead-channels")
         self.device = as_device(device)
         self.search = search = as_runtime_needs(self.device, search)
         check_runtime(self.device, search)
@@ -296,13 +296,13 @@ def _with_unproven_named(plan: Plan) -> Plan:
     return replace(plan, model=model, unproven=tuple(found))
 
 
-class _Source:
+class _PlannedGraph:
     """One graph of the model, and what its plans say of it."""
 
-    def __init__(self, front_end: FrontEnd, search: SearchOptions) -> None:
+    def __init__(self, front_end: FrontEnd, asked: ReadOptions, search: SearchOptions) -> None:
         self._front_end, self._search = front_end, search
         self.graph = with_streams(front_end.graph, search, front_end.device)
-        entry = _model_entry(front_end.model, self.graph, front_end.options)
+        entry = _model_entry(front_end.model, self.graph, asked)
         self.entry = replace(entry, dropped=front_end.graph.dropped)
 
     @cached_property
@@ -317,13 +317,16 @@ def _graphs_of(
     device: Device,
     read: ReadOptions,
     search: SearchOptions,
-) -> Iterator[tuple[CascaderGraph, _Source]]:
+) -> Iterator[tuple[CascaderGraph, _PlannedGraph]]:
     """The fastest graph, and then those that trade cycles for SRAM."""
     leanness: int | None = 0
+    needed = read
     while leanness is not None:
-        front_end = front_end_of(model, device, replace(read, leanness=leanness))
-        source = _Source(front_end, search)
+        front_end = front_end_of(model, device, replace(needed, leanness=leanness))
+        source = _PlannedGraph(front_end, replace(read, leanness=leanness), search)
         yield source.graph, source
+        if not front_end.graph.dropped:  # nor would a leaner graph, and the proof takes time
+            needed = read.without_rewrite("dead-channels")
         leanness = None if front_end.graph is model else front_end.graph.leaner
 
 

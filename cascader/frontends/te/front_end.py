@@ -4,8 +4,6 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import Any
 
-from msgspec.structs import replace
-
 from cascader.frontends.front_end import (
     SEED,
     FrontEnd,
@@ -42,8 +40,7 @@ class TeFrontEnd(FrontEnd):
         if all(values is not None for values in self._read[1].values()):
             return self.graph
         # `graph` could prove nothing of its channels, and this must be the same graph.
-        rewrites = tuple(name for name in self.options.rewrites if name != "dead-channels")
-        options = replace(self.options, rewrites=rewrites)
+        options = self.options.without_rewrite("dead-channels")
         return create_cascader_graph(*self._filled, self.device, options)
 
     @cached_property
