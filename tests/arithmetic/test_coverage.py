@@ -41,6 +41,8 @@ def test_it_is_left_to_the_cpu_with_the_limit(case):
 def test_quantised_negation_is_known_to_differ(tmp_path):
     model, result = built("NEG")
     path = model.save(tmp_path / "model.tflite", result)
-    (difference,) = cascader.verify(path, cascader.plan(path, DEVICE)).differences
-    assert "stored integers" in difference.reason
+    (part,) = npu_parts(graph_of(model, result))
+    assert "stored integers" in part.inexact
+    with pytest.raises(cascader.LimitError, match="no kernel for NEG of int8"):
+        cascader.plan(path, DEVICE)
     assert "bit-exact" in reason(*built("NEG"), exact_only=True)

@@ -165,7 +165,7 @@ def but_arithmetic(payload):
 def test_tangles_of_views_and_forks_compile(tmp_path, seed):
     model, outputs = random_model(seed)
     path = model.save(tmp_path / "random.tflite", *outputs)
-    plan = planned(path, SYSTEMS[seed % 6], optimise="size")
+    plan = planned(path, SYSTEMS[seed % 6], optimise="size", own_kernels=["L2_NORMALIZATION"])
     compiled = compiled_form(path, plan)
     assert [*at_addresses(compiled.program)] == [*at_addresses(plan.program)]
     assert verify(path, compiled).bit_exact
