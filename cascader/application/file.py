@@ -260,9 +260,10 @@ def _check_names(table: _Table, names: Iterable[str]) -> None:
 
 def _rate_hz(value: Any) -> float:
     low, high = _RATES_HZ
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
-        raise ValueError(f"{value!r} is not a number above 0, such as 50 or 0.5, without quotes.")
-    return float(value)
+    number = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?)\s*(?:hz)?\s*", str(value), re.IGNORECASE)
+    if not number or not low <= float(number[1]) <= high:
+        raise ValueError(f"{value!r} is not a number above 0 and up to {high:,.0f}, such as 50.")
+    return float(number[1])
 
 
 def _deadline_seconds(value: Any) -> float:

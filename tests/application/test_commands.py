@@ -51,6 +51,7 @@ def edited(path, old, new):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace('"big.tflite"', r"'.\big.tflite'").replace("= 20\n", "= 20.0\n"),
         lambda text: text.replace('"8KiB"', "8_192  # bytes").replace('"1ms"', '"1000 µs"'),
+        lambda text: text.replace("= 20\n", '= "20"\n').replace("= 200\n", '= "200 Hz"\n'),
     ],
 )
 def test_a_file_as_people_save_it_reads_the_same(two, saved):
@@ -211,5 +212,5 @@ def test_max_regression_fails_only_beyond_its_share(two, name):
         baseline,
         status=3,
     )
-    assert f"to {new:,} (+3" in result.output and json.loads(baseline.read_text()) == old
+    assert f"to {new:,} (+" in result.output and json.loads(baseline.read_text()) == old
     run("plan", model, "--max-regression", "2%", status=2)

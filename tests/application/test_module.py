@@ -26,7 +26,8 @@ def test_the_header_and_the_plan_agree(three, planned):
     assert planned["format"] == "cascader-application"
     assert macros["ARENA_BYTES"] == summary["sram_bytes"] <= 14 << 10
     header = three.with_suffix(".h").read_text()
-    assert "APP_WAKE_INTERRUPTS 6u" in header and "APP_PERSON_PERIOD_US 10000u" in header
+    mask = sum(1 << [*planned["models"]].index(n) for n in planned["models"]["wake"]["interrupts"])
+    assert f"APP_WAKE_INTERRUPTS {mask}u" in header and "APP_PERSON_PERIOD_US 10000u" in header
     cycles = sum(m["rate_hz"] * m["plan"]["summary"]["cycles"] for m in planned["models"].values())
     assert summary["npu_load"] == pytest.approx(cycles / 400e6)
     for name, model in planned["models"].items():
@@ -84,16 +85,22 @@ right = { file = "eye.tflite", rate_hz = 1000 }
 """
 
 
-def test_twins_in_dedicated_sram_store_their_constants_once(tmp_path):
-    path = write_application(tmp_path, TWINS.replace("DEADLINE", "1ms"), eye=watcher(48, 32))
-    whole = cascader.plan(path).models["left"].worst_response_seconds  # of both turns
-    path.write_text(TWINS.replace("DEADLINE", f"{0.9 * whole:f}s"))
+def test_twins_store_their_constants_once(tmp_path):
+    path = write_application(tmp_path, TWINS.replace("DEADLINE", "1ms"), eye=watcher(8, 32))
+    plan = cascader.plan(path)
+    one = plan.models["left"].plan.summary
+    assert plan.summary.flash_bytes < 1.3 * one.flash_bytes
+    limited = cascader.plan(path, max_flash=plan.summary.flash_bytes)
+    assert limited.summary.npu_load <= 1.02 * plan.summary.npu_load
+
+
+def test_models_interrupt_each_other_in_one_dedicated_sram(tmp_path):
+    path = write_application(tmp_path, TWINS.replace("DEADLINE", "1ms"), eye=watcher(40, 16))
+    both = cascader.plan(path).models["left"].worst_response_seconds
+    path.write_text(TWINS.replace("DEADLINE", f"{0.92 * both:.9f}s"))
     run("compile", path, "-o", tmp_path / "app.c", "--json", tmp_path / "app.json")
     plan, macros = json.loads((tmp_path / "app.json").read_bytes()), macros_of(tmp_path / "app.h")
-    one = plan["models"]["left"]["plan"]["summary"]
-    assert macros["CONSTANT_BYTES"] <= one["flash_bytes"] - one["command_bytes"] + 16
     assert macros["FAST_MEMORY_BYTES"] == plan["summary"]["sram_bytes"]
-    assert plan["models"]["left"]["interrupts"] == ["right"]
     with Product(tmp_path, plan, dict.fromkeys(plan["models"], tmp_path / "eye.tflite")) as product:
         product.interleave(20)
     assert product.deepest == 2

@@ -1,5 +1,6 @@
 """The ways to run one model of an application: estimated at first, and measured when chosen."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
@@ -33,6 +34,7 @@ from cascader.search.residency import COMMANDS, Gain, obstacle_to_residents
 _SIZES_OF_RESIDENTS = 64  # that are tried with each schedule
 _ATTEMPTS_TO_CUT = 3
 _SPARE_CYCLES = 64
+_SHORT_MENU = 200
 _LOAD_BYTES = 32  # about, of the commands for one transfer
 
 
@@ -92,8 +94,8 @@ class Menu:
         self.offers = self._planner.offers()
         self.sample = self._planned(self._planner.take(self.offers[0]))
         self.cut = cache(self._cut)
-        self._made: dict[tuple[int, tuple[Gain, ...]], Planned] = {}
-        self._listed: dict[tuple[int, bool], list[MenuItem]] = {}
+        self._made: dict[tuple[object, tuple[Gain, ...]], Planned] = {}
+        self._listed: dict[tuple[object, bool], list[MenuItem]] = {}
         self._subsets = cache(_best_subsets)
         self.items = cache(self._items)
         plan = self.sample.plan
@@ -125,10 +127,12 @@ class Menu:
         """
         state = self.sample.in_sram.kept_bytes * (self.container == "c")
         closer = (self._planner.offer_within(size + state) for size in scratch_sizes)
-        offers = {id(each.outcome): each for each in [*filter(None, closer), *self.offers]}
+        offers = {each.outcome.lowered: each for each in [*filter(None, closer), *self.offers]}
         items = [item for each in offers.values() for item in self._of(each, with_commands)]
         items = [item for item in items if not (is_bare and item.residents)]
-        return _unbeaten([item for item in items if self.is_quick_enough(item.variant)])
+        items = [item for item in items if self.is_quick_enough(item.variant)]
+        # An item that only an estimate beats may be the better, so a short menu keeps them all.
+        return _unbeaten(items) if len(items) > _SHORT_MENU else items
 
     def is_quick_enough(self, variant: Variant) -> bool:
         limit = self.member.limits.latency_seconds
@@ -136,7 +140,7 @@ class Menu:
         return limit is None or self.device.seconds(int(cycles)) <= limit
 
     def planned(self, item: MenuItem) -> Planned:
-        key = id(item.offer.outcome), item.residents
+        key = item.offer.outcome.lowered, item.residents
         if key not in self._made:
             self._made[key] = self._planned(self._planner.take(item.offer, item.residents))
         return self._made[key]
@@ -176,7 +180,7 @@ class Menu:
         return Planned(plan, self._planner.graph_of(plan), self.container)
 
     def _of(self, offer: Offer, with_commands: bool) -> list[MenuItem]:
-        key = id(offer.outcome), with_commands
+        key = offer.outcome.lowered, with_commands
         if key not in self._listed:
             self._listed[key] = self._list(offer, with_commands)
         return self._listed[key]
@@ -221,10 +225,14 @@ class Menu:
 
 
 def menus_of(application: Application, device: Device) -> list[Menu]:
+    """A model that is listed twice is searched once."""
+    searched: dict[object, Menu] = {}
     menus = []
     for member in application.members:
+        key = os.path.realpath(member.file), member.read, member.search, member.limits
         with naming(application, member):
-            menus.append(Menu(member, device, application.format))
+            searched[key] = searched.get(key) or Menu(member, device, application.format)
+        menus.append(searched[key].for_member(member))
     return menus
 
 

@@ -118,10 +118,12 @@ class JointSearch:
 
     def improve(self, best: Assembly | None) -> Assembly | None:
         rounds = 0.0
-        for attempt in range(_MOST_ROUNDS):
+        # The parts may fit together better than their sum, which assembling any of them will show.
+        for seed in [] if self.front else self._front(limited=False)[:1]:
+            if (result := self.assemble(seed)) and self.wish.admits(result):
+                best = min(best or result, result, key=self.wish.rank)
+        for _ in range(_MOST_ROUNDS):
             found = self.front
-            if not (found or attempt or best):  # the parts may fit together better than their sum
-                found = self._front(limited=False)[:1]
             if not found:
                 break
             chosen = found[0 if self.wish.smallest else -1]
