@@ -13,17 +13,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from cascader.backends.pauses import call_lengths, loads_a_table, with_pauses
-from cascader.device.cycles import dma_cycles
 from cascader.device.description import Device
-from cascader.device.memory import ALIGNMENT, Memory
+from cascader.device.memory import ALIGNMENT
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.integers import round_up
 from cascader.lowering.calls.moments import Floats, cheapest_ends
 from cascader.lowering.calls.pieces import Cuboid, KernelCutter, joined, without_unread_weights
 from cascader.lowering.calls.spills import (
     Calls,
-    fast_accesses,
-    fetches,
+    spill_cycles,
     with_spills,
     without_long_fetches,
 )
@@ -80,7 +78,9 @@ class _TimeSlicer:
         self._pieces = dict(self._kernel_pieces())
         self._moments = self._possible_moments()
         self._tolls = (
-            self._spill_cycles() if device.dedicated_sram else np.zeros(len(self._moments))
+            spill_cycles(program, self._spans, self._moments, device)
+            if device.dedicated_sram
+            else np.zeros(len(self._moments))
         )
         # The stretches between CPU steps, as the indices of their first and last moments.
         both = zip(program.steps, self._spans, strict=True)
@@ -163,25 +163,6 @@ class _TimeSlicer:
     def _ticks(self, start: float, end: float) -> Floats:
         count = int(max(end - start, 0) * _TICKS_PER_PIECE / self._grain)
         return np.linspace(start, end, count + 2)
-
-    def _spill_cycles(self) -> Floats:
-        """At most, to save or to restore the fast memory at each moment."""
-        buffers, times = self._program.buffers, self._moments
-        born: dict[int, float] = {}
-        dead: dict[int, float] = {}
-        for step, (start, end) in zip(self._program.steps, self._spans, strict=True):
-            reads, writes = fast_accesses(step, buffers)
-            dead |= {span.buffer: end for span in reads}
-            for span in writes:
-                born.setdefault(span.buffer, start)
-        loads, tolls = fetches(self._program.steps, buffers), np.zeros(len(times))
-        for buffer in born.keys() & dead.keys():
-            cycles = dma_cycles(self._device, Memory.DRAM, Memory.SRAM, buffers[buffer].size)
-            # Weights are not saved, so each side bears half of fetching them again.
-            tolls[(born[buffer] < times) & (times < dead[buffer])] += cycles / (
-                1 + (buffer in loads)
-            )
-        return tolls
 
     def _cut_at(self, ends: Floats) -> tuple[Program, list[int]]:
         """With calls that end at these times, and which of them are not empty."""

@@ -3,9 +3,12 @@
 Feature maps that are still needed go to the arena and come back. Weights are fetched again.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from cascader.backends.footprints import whole
@@ -14,13 +17,14 @@ from cascader.device.cycles import dma_cycles
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Layout, Memory
 from cascader.integers import round_up
+from cascader.lowering.calls.moments import Floats
 from cascader.program.steps import Buffer, DmaStep, Holding, NpuStep, Program, Span, Step
 
 Calls = list[list[Step]]
 Hulls = dict[int, tuple[int, int]]  # by buffer, the first byte touched and the one after the last
 
 
-def fast_accesses(step: Step, buffers: Sequence[Buffer]) -> tuple[list[Span], list[Span]]:
+def _fast_accesses(step: Step, buffers: Sequence[Buffer]) -> tuple[list[Span], list[Span]]:
     """What a step reads in the fast memory, and what it writes there."""
     if isinstance(step, DmaStep):
         sides = [*step.reads], [step.destination]
@@ -39,11 +43,13 @@ def fast_accesses(step: Step, buffers: Sequence[Buffer]) -> tuple[list[Span], li
     return reads, writes
 
 
-def fetches(steps: Sequence[Step], buffers: Sequence[Buffer]) -> dict[int, DmaStep]:
+def _fetches(steps: Sequence[Step], buffers: Sequence[Buffer]) -> dict[int, DmaStep]:
     """The transfer that fills each copy of a constant in the fast memory."""
     transfers = (step for step in steps if isinstance(step, DmaStep) and not step.indexing)
     from_flash = (step for step in transfers if buffers[step.source.buffer].memory is Memory.FLASH)
-    return {step.destination.buffer: step for step in from_flash if fast_accesses(step, buffers)[1]}
+    return {
+        step.destination.buffer: step for step in from_flash if _fast_accesses(step, buffers)[1]
+    }
 
 
 def without_long_fetches(program: Program, device: Device, most_cycles: float) -> Program:
@@ -51,7 +57,7 @@ def without_long_fetches(program: Program, device: Device, most_cycles: float) -
     weights = {span.buffer for s in program.steps if isinstance(s, NpuStep) for span in s.weights}
     homes = {
         copy: load.source.buffer
-        for copy, load in fetches(program.steps, program.buffers).items()
+        for copy, load in _fetches(program.steps, program.buffers).items()
         if copy in weights
         and dma_cycles(device, Memory.FLASH, Memory.SRAM, load.source.length) > most_cycles
     }
@@ -69,11 +75,60 @@ def without_long_fetches(program: Program, device: Device, most_cycles: float) -
     return synchronise(program._replace(steps=steps), device)
 
 
+def spill_cycles(
+    program: Program, spans: Sequence[tuple[float, float]], moments: Floats, device: Device
+) -> Floats:
+    """About what it takes to save the fast memory at each moment, and again to restore it.
+
+    `spans` are the steps' times. A whole map fills as it is written, and empties as its last
+    reader works down it.
+    """
+    uses: defaultdict[int, tuple[list[_Use], list[_Use]]] = defaultdict(lambda: ([], []))
+    for step, (start, end) in zip(program.steps, spans, strict=True):
+        for side, touched in enumerate(_fast_accesses(step, program.buffers)):
+            for buffer, offset, length in touched:
+                uses[buffer][side].append(_Use(start, end, offset, offset + length))
+    loads, tolls = _fetches(program.steps, program.buffers), np.zeros(len(moments))
+    for number, (reads, writes) in uses.items():
+        if not (reads and writes):
+            continue
+        buffer = program.buffers[number]
+        live = ((writes[0].start < moments) & (moments < reads[-1].end)).astype(np.float64)
+        if number in loads:
+            live /= 2  # weights are not saved, so each side bears half of fetching them again
+        elif buffer.mode is Holding.WHOLE:
+            held = _reach(writes, moments) - _first_needed(reads, moments)
+            live *= np.maximum(held, 0) / buffer.size
+        tolls += live * dma_cycles(device, Memory.DRAM, Memory.SRAM, buffer.size)
+    return tolls
+
+
+class _Use(NamedTuple):
+    start: float
+    end: float
+    low: int  # bytes
+    high: int
+
+
+def _reach(writes: Sequence[_Use], moments: Floats) -> Floats:
+    """The end of what has been written by each moment."""
+    times, places = np.reshape(writes, (-1, 2, 2)).transpose(1, 0, 2).reshape(2, -1)
+    return np.asarray(
+        np.interp(moments, np.maximum.accumulate(times), np.maximum.accumulate(places))
+    )
+
+
+def _first_needed(reads: Sequence[_Use], moments: Floats) -> Floats:
+    """The start of what is still to be read at each moment."""
+    backwards = [_Use(-end, -start, -high, -low) for start, end, low, high in reversed(reads)]
+    return -_reach(backwards, -moments)
+
+
 def with_spills(calls: Calls, original: Program, buffers: list[Buffer]) -> Calls:
     """Appends to `buffers` the place in the arena where feature maps wait."""
-    loads = fetches(original.steps, buffers)
+    loads = _fetches(original.steps, buffers)
     calls = [list(_fetching_its_own(call, loads, buffers)) for call in calls]
-    accesses = [[fast_accesses(step, buffers) for step in call] for call in calls]
+    accesses = [[_fast_accesses(step, buffers) for step in call] for call in calls]
     reads, writes = (
         [
             [span for step in call for span in step[side] if span.buffer not in loads]
@@ -104,7 +159,7 @@ def _fetching_its_own(
     call: Sequence[Step], loads: dict[int, DmaStep], buffers: Sequence[Buffer]
 ) -> Iterator[Step]:
     """The call with the whole of each fetch that it needs, and with no other."""
-    used = [{s.buffer for s in fast_accesses(step, buffers)[0]} & loads.keys() for step in call]
+    used = [{s.buffer for s in _fast_accesses(step, buffers)[0]} & loads.keys() for step in call]
     wanted = set().union(*used)
     for position, step in enumerate(call):
         is_fetch = isinstance(step, DmaStep) and step.destination.buffer in loads
