@@ -6,7 +6,7 @@ from itertools import groupby
 import pytest
 
 import cascader
-from cascader.program.steps import CpuStep, DmaStep, NpuStep
+from cascader.program.steps import CpuStep
 from cascader.program.timeline import time_program
 from tests.support.commands import plan_of, run, words
 from tests.support.firmware import check_on_target, generate, saved
@@ -67,12 +67,11 @@ def test_every_call_is_short_enough_and_the_plan_is_exact(path, settings, option
     assert cascader.verify(path, plan).bit_exact
 
 
-def test_it_cuts_kernels_and_transfers_at_little_cost(path):
+def test_it_cuts_inside_a_step_at_little_cost(path):
     whole = planned(path, HIMAX)
     plan = planned(path, HIMAX, max_call=f"{whole.device.seconds(whole.summary.cycles) / 10:f}s")
-    for kind in (NpuStep, DmaStep):
-        counts = [sum(isinstance(step, kind) for step in each.steps) for each in (whole, plan)]
-        assert counts[0] < counts[1]
+    timeline = time_program(whole.program, whole.device)
+    assert (timeline.end - timeline.start).max() > plan.summary.longest_call_cycles
     assert plan.summary.driver_calls <= 13
     assert plan.summary.cycles <= 1.08 * whole.summary.cycles
 

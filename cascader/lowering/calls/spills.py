@@ -86,8 +86,8 @@ def spill_cycles(
     uses: defaultdict[int, tuple[list[_Use], list[_Use]]] = defaultdict(lambda: ([], []))
     for step, (start, end) in zip(program.steps, spans, strict=True):
         for side, touched in enumerate(_fast_accesses(step, program.buffers)):
-            for buffer, offset, length in touched:
-                uses[buffer][side].append(_Use(start, end, offset, offset + length))
+            for number, offset, length in touched:
+                uses[number][side].append(_Use(start, end, offset, offset + length))
     loads, tolls = _fetches(program.steps, program.buffers), np.zeros(len(moments))
     for number, (reads, writes) in uses.items():
         if not (reads and writes):
