@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cascader.operators.dropped import Selection
+from cascader.operators.dropped import KeptPositions
 from cascader.operators.geometry import Shape
 from cascader.operators.layers import Quantization
 
@@ -63,7 +63,7 @@ class Tensor:
         self.is_variable = is_variable  # keeps its contents from one inference to the next
         self.source = source  # the front end's number for it; None for a temporary of ours
         self.is_streamed = False  # the application makes or takes it a few rows at a time
-        self.kept: Selection | None = None  # of the source, if some of its channels are dropped
+        self.kept: KeptPositions | None = None  # of the source, if some of its channels are dropped
         self.view: View | None = None
         # Parts enter themselves here. A tensor asks nothing of them.
         self.producers: list[Any] = []

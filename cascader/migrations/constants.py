@@ -18,7 +18,7 @@ from cascader.graph.part import EthosuPart
 from cascader.graph.task import NpuTask
 from cascader.graph.tensor import Tensor
 from cascader.migrations import forms
-from cascader.migrations.forms import Form
+from cascader.migrations.forms import MovingFilter
 from cascader.migrations.regions import PartGeometry
 from cascader.operators.layers import (
     BatchMatMul,
@@ -157,25 +157,27 @@ class OldConstants:
             return
         is_made_up = weights.name.startswith(f"{name}/weights")
         if is_made_up and (across := self._tile_width(part, weights)):
-            yield forms.packed(Form(forms.tile_turner(across, weights.shape[0] // across)))
+            yield forms.packed(MovingFilter(forms.tile_turner(across, weights.shape[0] // across)))
 
-        def forms_in(index: _Index) -> Iterator[Form]:
+        def forms_in(index: _Index) -> Iterator[MovingFilter]:
             """Those with the same weights, or else with any that the rule made up."""
             tasks = [t for t in index.tasks[name] if t.operation.kind is step.operation.kind]
             names = {task: task.weights.name for task in tasks if task.weights}
             same = [task for task in names if names[task] == weights.name]
             for task in same or (t for t in names if _stem(names[t]) == _stem(weights.name)):
                 if task.filter:
-                    yield Form(task.filter, task.operation.window.stride_x, task.padding.left)
+                    yield MovingFilter(
+                        task.filter, task.operation.window.stride_x, task.padding.left
+                    )
 
         for index in self._donors:
             yield (form.filter for form in forms_in(index))
         if is_made_up:
             _, taps, _, depth = weights.shape
             if part.op.startswith("arg_max"):
-                yield forms.packed(Form(forms.ranker(depth)))
+                yield forms.packed(MovingFilter(forms.ranker(depth)))
             elif part.op.startswith(("conv2d", "depthwise")):
-                yield forms.packed(Form(forms.row_selector(taps, depth)))
+                yield forms.packed(MovingFilter(forms.row_selector(taps, depth)))
         elif name in self._layers:
             yield self._from_layer(self._layers[name])
         for index in self._donors:
@@ -223,7 +225,9 @@ class OldConstants:
                 yield from forms.packed(form)
         else:
             before = operator.padding.left + self._merged_padding(layer)
-            yield from _distinct(forms.rewritten(Form(plain, operator.window.stride_x, before)))
+            yield from _distinct(
+                forms.rewritten(MovingFilter(plain, operator.window.stride_x, before))
+            )
 
     def _merged_padding(self, layer: Layer) -> int:
         """The columns on the left of a PAD that the layer had taken in."""

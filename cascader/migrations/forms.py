@@ -23,7 +23,7 @@ _PACKED_PIXELS = (2, 3)
 _LANES = 16  # no NPU had more, and weights that fill them were never stacked or packed
 
 
-class Form(NamedTuple):
+class MovingFilter(NamedTuple):
     """A filter, and how it moves across its input."""
 
     filter: Filter
@@ -42,7 +42,7 @@ def recast(filter: Filter, change: Callable[[Weights], Weights]) -> Filter:
     return Filter(shape, weights, bias, multipliers, shifts, filter.assumed_ratio)
 
 
-def rewritten(form: Form) -> Iterator[Filter]:
+def rewritten(form: MovingFilter) -> Iterator[Filter]:
     """All that "folded-strides", "stacked-rows" and "packed-pixels" could make of it."""
     for folded in (form, _folded(form)) if form.stride > 1 else (form,):
         yield from packed(folded)
@@ -50,7 +50,7 @@ def rewritten(form: Form) -> Iterator[Filter]:
             yield from packed(folded._replace(filter=recast(folded.filter, _stacked)))
 
 
-def packed(form: Form) -> Iterator[Filter]:
+def packed(form: MovingFilter) -> Iterator[Filter]:
     """The form as it is, and then as "packed-pixels" would have it."""
     yield form.filter
     for count in _PACKED_PIXELS if form.filter.shape[0] < _LANES else ():
@@ -59,20 +59,20 @@ def packed(form: Form) -> Iterator[Filter]:
         yield _folded(form).filter
 
 
-def _folded(form: Form) -> Form:
+def _folded(form: MovingFilter) -> MovingFilter:
     """On pixels that are `stride` times as deep."""
     filter, stride, before = form
     lead, taps = -before % stride, filter.shape[2]
     widths = ((0, 0), (0, 0), (lead, -(lead + taps) % stride), (0, 0))
     shape = *filter.shape[:2], ceil_div(lead + taps, stride), -1
-    return Form(recast(filter, lambda w: np.pad(w, widths).reshape(shape)))
+    return MovingFilter(recast(filter, lambda w: np.pad(w, widths).reshape(shape)))
 
 
 def _stacked(weights: Weights) -> Weights:
     return weights.swapaxes(1, 2).reshape(len(weights), 1, weights.shape[2], -1)
 
 
-def _side_by_side(form: Form, count: int) -> Filter:
+def _side_by_side(form: MovingFilter, count: int) -> Filter:
     def shifted(weights: Weights) -> Weights:
         margins = ((n * form.stride, (count - 1 - n) * form.stride) for n in range(count))
         return np.concatenate([np.pad(weights, ((0, 0), (0, 0), m, (0, 0))) for m in margins])
@@ -80,7 +80,7 @@ def _side_by_side(form: Form, count: int) -> Filter:
     return recast(form.filter, shifted)
 
 
-def subpixels(filter: Filter, window: Window, padding: Padding) -> Iterator[Form]:
+def subpixels(filter: Filter, window: Window, padding: Padding) -> Iterator[MovingFilter]:
     """Of a transposed convolution, one for each phase of rows."""
     across = [
         _phase(window.width, window.stride_x, padding.left, n) for n in range(window.stride_x)
@@ -98,7 +98,7 @@ def subpixels(filter: Filter, window: Window, padding: Padding) -> Iterator[Form
                     own[:, :, before - lead :][:, :, : len(taps)] = weights[:, rows][:, :, taps]
             return phases.reshape(-1, *phases.shape[2:])
 
-        yield Form(recast(filter, spread), before=before)
+        yield MovingFilter(recast(filter, spread), before=before)
 
 
 def _phase(taps: int, stride: int, before: int, first: int) -> tuple[list[int], int]:

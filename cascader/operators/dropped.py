@@ -10,19 +10,19 @@ from numpy.typing import NDArray
 from cascader.integers import Ints
 
 
-class Selection(NamedTuple):
+class KeptPositions(NamedTuple):
     """Some positions along each axis of an array."""
 
     shape: tuple[int, ...]  # of the whole array
     runs: tuple[tuple[int, ...], ...]  # for each axis, in order: a start, a stop, a start, ...
 
     @staticmethod
-    def of(shape: Sequence[int], positions: Sequence[Ints]) -> "Selection":
+    def of(shape: Sequence[int], positions: Sequence[Ints]) -> "KeptPositions":
         def runs(along: Ints) -> tuple[int, ...]:
             pieces = np.split(along, np.flatnonzero(np.diff(along) != 1) + 1)
             return tuple(int(edge) for piece in pieces for edge in (piece[0], piece[-1] + 1))
 
-        return Selection(tuple(shape), tuple(map(runs, positions)))
+        return KeptPositions(tuple(shape), tuple(map(runs, positions)))
 
     @property
     def is_sound(self) -> bool:

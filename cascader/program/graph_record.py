@@ -6,7 +6,7 @@ ends know of the model. So a plan means the same whatever the rules and rewrites
 
 from typing import NamedTuple
 
-from cascader.operators.dropped import Selection
+from cascader.operators.dropped import KeptPositions
 from cascader.operators.geometry import NO_PADDING, Padding, Shape
 from cascader.operators.npu import Operation
 from cascader.program.steps import Record
@@ -17,7 +17,7 @@ class FileArray(Record, frozen=True, tag="model", tag_field="kind"):
 
     index: int  # the tensor of a .tflite or .tosa file, or the input of a .te file
     crc32: int  # of the result, in the narrowest signed type that holds it
-    kept: Selection | None = None
+    kept: KeptPositions | None = None
     axes: tuple[int, ...] = ()  # as NumPy's `transpose` takes them
     flipped: tuple[int, ...] = ()
     minus: int = 0
@@ -43,7 +43,7 @@ class TensorRecipe(Record, frozen=True):
     """What `tensors` leaves unsaid."""
 
     source: int | None = None  # the model's number for it, by which the reference knows it
-    kept: Selection | None = None  # the part of that tensor which it is, if not all
+    kept: KeptPositions | None = None  # the part of that tensor which it is, if not all
     values: int | None = None  # index in `arrays`
     is_assumed: bool = False  # the model gives no values; `values` are seeded, for verifying
     quantization: QuantizationRecord | None = None

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cascader.errors import InputError
-from cascader.operators.dropped import Selection
+from cascader.operators.dropped import KeptPositions
 from cascader.program.graph_record import ArrayRecord, FileArray, OwnArray
 
 Array = NDArray[Any]
-_Origin = tuple[int, Selection | None]
+_Origin = tuple[int, KeptPositions | None]
 
 _FEW_ELEMENTS = 16  # take less room than a pointer
 _MOST_TURNED_AXES = 5
@@ -41,7 +41,7 @@ class ArrayWriter:
     def records(self) -> tuple[ArrayRecord, ...]:
         return tuple(self._indices)
 
-    def offer(self, index: int, kept: Selection) -> None:
+    def offer(self, index: int, kept: KeptPositions) -> None:
         """Let later arrays point to this part of one of the model's."""
         if index in self._constants and self._constants[index].shape == kept.shape:
             part = kept.taken(self._constants[index])

@@ -15,7 +15,7 @@ from cascader.legalize.rewrites.dead_channels.branches import arranged_channels
 from cascader.legalize.rewrites.dead_channels.couplings import Coupling, Sums, coupling_of, depth_of
 from cascader.legalize.rewrites.dead_channels.needs import Needs
 from cascader.operators import layers as described
-from cascader.operators.dropped import DroppedChannels, Selection
+from cascader.operators.dropped import DroppedChannels, KeptPositions
 from cascader.operators.layers import Operator, Quantization, Rescale
 
 
@@ -156,7 +156,7 @@ def _cut(tensor: Tensor, positions: Mapping[int, Ints]) -> Tensor:
         quantization=quantization,
         source=tensor.source,
     )
-    part.kept = Selection.of(tensor.shape, kept)
+    part.kept = KeptPositions.of(tensor.shape, kept)
     if tensor.values is not None:
         part.values = np.ascontiguousarray(part.kept.taken(tensor.values))
     return part
