@@ -47,10 +47,6 @@ class Traits(NamedTuple):
     input_lanes: int = 8  # channels that the MAC array takes at once, however few there are
     taps_at_once: int = 4
 
-    @property
-    def has_extended_operators(self) -> bool:
-        return Capability.LOGIC in self.capabilities
-
 
 # The U85 has none of these, and all the others.
 _OF_THE_U55 = (

@@ -68,6 +68,13 @@ def saved(folder, case, outcome):
     return path, sample
 
 
+def by_vela(path):
+    flags = ["--accelerator-config=ethos-u85-256", "--config=Arm/vela.ini", "--output-format=raw"]
+    flags += [f"--{name.replace('_', '-')}={value}" for name, value in SYSTEM.items()]
+    vela.main([str(path), *flags, f"--output-dir={path.parent}"])
+    return path.with_name("model_vela.npz")
+
+
 def results_of(data, sample):
     return run_call(npz.unpack(data)[0], sample.inputs)
 
@@ -79,7 +86,7 @@ def results_of(data, sample):
 )
 def test_the_commands_run_the_arm_that_is_chosen(tmp_path, case, forks, outcome):
     path, sample = saved(tmp_path, case, outcome)
-    plan = cascader.plan(path, "ethos-u85-256", without=["tiles"], **SYSTEM)
+    plan = cascader.plan(path, "ethos-u85-256", **SYSTEM)
     data = compile_plan(path, plan, container="raw").data
     assert results_of(data, sample) == [each.tobytes() for each in sample.outputs]
     jumps = jumps_of(parse_compiled(data, "ours").program).values()
@@ -92,14 +99,31 @@ def test_the_commands_run_the_arm_that_is_chosen(tmp_path, case, forks, outcome)
 @pytest.mark.parametrize("outcome", [True, False])
 def test_velas_branches_are_followed_and_timed_by_the_longer_arm(tmp_path, outcome):
     path, sample = saved(tmp_path, two_arms, outcome)
-    flags = ["--accelerator-config=ethos-u85-256", "--config=Arm/vela.ini", "--output-format=raw"]
-    flags += [f"--{name.replace('_', '-')}={value}" for name, value in SYSTEM.items()]
-    vela.main([str(path), *flags, f"--output-dir={tmp_path}"])
-    file = tmp_path / "model_vela.npz"
+    file = by_vela(path)
     assert results_of(file.read_bytes(), sample) == [each.tobytes() for each in sample.outputs]
     pixels = np.prod(IMAGE[:3])
     macs = pixels * (9 * 16 * 16 + 2 * 9 * 16 * 32 + 16 * 8)  # before, the deep arm, and after
     assert cascader.inspect(file, **SYSTEM).summary.macs == macs
+
+
+def test_velas_loop_runs_to_its_end_and_is_timed_for_one_round(tmp_path):
+    def test(m, count, x):
+        return [m.elementwise("GREATER", m.constant([3], "int32"), count)]
+
+    def body(m, count, x):
+        return [m.elementwise("ADD", count, m.constant([1], "int32")), m.elementwise("ADD", x, x)]
+
+    def doubled_thrice(m, x):
+        start = m.constant([0], "int32")
+        return m.loop(test, body, start, x, results=[np.array([3]), 8 * x.values])[1]
+
+    sample = sample_of(on((1, 4, 4, 16), doubled_thrice), "int32")
+    (path := tmp_path / "model.tosa").write_bytes(sample.data)
+    file = by_vela(path)
+    assert results_of(file.read_bytes(), sample) == [sample.outputs[0].tobytes()]
+    assert any("count one round" in each for each in cascader.inspect(file, **SYSTEM).warnings)
+    with pytest.raises(InputError, match="a plan has no loops"):
+        cascader.plan(path, "ethos-u85-256")
 
 
 def test_a_u55_says_that_it_has_no_conditions(tmp_path):

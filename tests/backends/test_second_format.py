@@ -8,6 +8,8 @@ from benchmarks.proven import compiled_by_vela
 from cascader.backends.payload import SecondFormat, read_payload, write_payload
 from cascader.checker.bare import run_payload
 from cascader.commands.compiling import compile_plan
+from cascader.commands.delegating.contest import Delegator
+from cascader.commands.delegating.settings import DelegateOptions
 from cascader.containers.raw import delegate, npz
 from cascader.errors import InputError, LimitError
 from cascader.frontends.tflite.model import decode_model
@@ -112,6 +114,17 @@ def test_a_delegate_for_direct_drive_runs_with_five_regions(tmp_path):
         o.tobytes() for o in sample.outputs
     ]
     assert npz.unpack(compile_plan(path, plan, container="raw").data)[0].payload == call.payload
+
+
+def test_the_partitioner_follows_the_flags_of_direct_drive():
+    flags = ["--accelerator-config=ethos-u55-128", "--output-format=raw", *FLAGS]
+    sample = sample_of(lambda m, x: m.conv(m.conv(x, 32), 8))
+    decision = Delegator(flags, DelegateOptions(optimise="size")).compile(sample.data)
+    assert decision.reason is None
+    ours, velas = (npz.unpack(each.data)[0] for each in (decision.ours, decision.velas))
+    assert ours.payload[:8] == velas.payload[:8]
+    for side in ("inputs", "outputs"):
+        assert [each[:4] for each in getattr(ours, side)] == [e[:4] for e in getattr(velas, side)]
 
 
 def test_velas_command_line_gets_our_plan(tmp_path):

@@ -79,7 +79,7 @@ class TosaBuilder:
     def __init__(self, type="int8", seed=0):
         self.type, self.random = type, np.random.default_rng(seed)
         self.tensors, self.constants, self.operators, self.inputs = [], set(), [], []
-        self.arms = []  # the blocks of conditions
+        self.arms = []  # the blocks of conditions and loops
         self.stated_shapes = {}  # by name, where a damaged file is to say another
 
     def _noise(self, shape, type):
@@ -377,21 +377,34 @@ class TosaBuilder:
 
     def condition(self, test, if_true, if_false, *operands):
         """Each arm takes this builder and the operands, and gives a list of results."""
-        names, results = [], []
-        for arm in (if_true, if_false):
-            outer = self.operators, self.tensors
-            self.operators, self.tensors = [], self.tensors[:]
-            inputs = [self._tensor("operand", x.type, x.values, x.zero_point) for x in operands]
-            results.append(arm(self, *inputs))
-            names.append(f"arm_{len(self.arms)}")
-            own = self.tensors[len(outer[1]) :]
-            self.arms.append(self._block(names[-1], own, inputs, results[-1]))
-            self.constants -= {each.name for each in own}
-            self.operators, self.tensors = outer
-        chosen = results[0] if test.values.item() else results[1]
-        outputs = [self._tensor("chosen", x.type, x.values, x.zero_point) for x in chosen]
-        ends = ([each.name for each in side] for side in ((test, *operands), outputs))
-        self.operators.append(("COND_IF", names, *ends))
+        (first, kept), (second, other) = (
+            self._called(arm, operands) for arm in (if_true, if_false)
+        )
+        chosen = kept if test.values.item() else other
+        return self._control("COND_IF", [first, second], (test, *operands), chosen)
+
+    def loop(self, test, body, *operands, results):
+        """The builder does not run it: `results` are the values that it ends with."""
+        names = [self._called(block, operands)[0] for block in (test, body)]
+        ends = [x._replace(values=values) for x, values in zip(operands, results, strict=True)]
+        return self._control("WHILE_LOOP", names, operands, ends)
+
+    def _called(self, build, operands):
+        """The name of a new block, and its results."""
+        outer = self.operators, self.tensors
+        self.operators, self.tensors = [], self.tensors[:]
+        inputs = [self._tensor("operand", x.type, x.values, x.zero_point) for x in operands]
+        results = build(self, *inputs)
+        name, own = f"block_{len(self.arms)}", self.tensors[len(outer[1]) :]
+        self.arms.append(self._block(name, own, inputs, results))
+        self.constants -= {each.name for each in own}
+        self.operators, self.tensors = outer
+        return name, results
+
+    def _control(self, code, blocks, inputs, results):
+        outputs = [self._tensor(code, x.type, x.values, x.zero_point) for x in results]
+        ends = ([each.name for each in side] for side in (inputs, outputs))
+        self.operators.append((code, blocks, *ends))
         return outputs
 
     def build(self, *outputs, version=(1, 0)):

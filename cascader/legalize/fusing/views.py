@@ -108,9 +108,7 @@ class _Sharing:
         if any(s.tensor.is_variable or s.tensor.is_constant for s in move[:2]):
             return False
         choices = [(destination, source), (source, destination)]
-        if self._admission.can(
-            Capability.REARRANGING
-        ):  # then a producer can store its result transposed
+        if self._admission.can(Capability.REARRANGING):  # a producer may store it transposed
             order = sorted(range(len(source.shape)), key=lambda axis: -source.strides[axis])
             choices.append((source.permuted(order), destination.permuted(order)))
         if not any(self._relocate(*choice) for choice in choices):

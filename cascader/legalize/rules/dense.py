@@ -88,9 +88,8 @@ def batch_matmul(builder: Builder) -> None:
     a = builder.gathered(a)
     if b.tensor.is_constant and _by_weights(builder, layer, a, b, result):
         return
-    if (
-        builder.can(Capability.MATRIX_PRODUCTS) and b.tensor.values is not None
-    ):  # in the order and the type that it takes
+    if builder.can(Capability.MATRIX_PRODUCTS) and b.tensor.values is not None:
+        # In the order and the type that it takes.
         b = Strided.of(builder.constant("rows", _values(b), a.dtype))
     multiply_rows(builder, a, builder.gathered(b), result, layer.rescale, layer.second_zero_point)
 

@@ -78,7 +78,7 @@ def _transpose_by_phases(
         (taps_y, phase_y), (taps_x, phase_x) = _phase(y, row), _phase(x, column)
         part = what.recast(partial(_pick_taps, rows=taps_y, columns=taps_x))
         writes = result[row :: y.stride, column :: x.stride]
-        if not builder.can(Capability.ZERO_INSERTION):  # and so has no other way
+        if not builder.can(Capability.ZERO_INSERTION):  # then there is no other way
             part, phase_y = _reaching(part, 1, phase_y, writes.shape[0] - source.shape[0])
             part, phase_x = _reaching(part, 2, phase_x, writes.shape[1] - source.shape[1])
         windows.slide(builder, part, source, writes, phase_y, phase_x)

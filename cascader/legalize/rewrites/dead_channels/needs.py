@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cascader.backends.u85.weights import is_sparse
+from cascader.device.families import Capability
 from cascader.device.memory import BRICK
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
@@ -88,7 +89,7 @@ def _unaffected(layer: Layer, coupling: Coupling) -> list[Tensor]:
 def _stays_dense(draft: Draft, layer: Layer, coupling: Coupling, bounds: ChannelBounds) -> bool:
     """Whether it must keep every input: its sums may wrap, or its zeros lie in a U85's pattern."""
     assert coupling.sums is not None
-    skips_zeros = draft.device.npu.traits.has_extended_operators
+    skips_zeros = draft.device.npu.can(Capability.WEIGHT_FORMATS)
     return layer in bounds.may_overflow or (
         skips_zeros and is_sparse(coupling.sums.weights[:, None])
     )
