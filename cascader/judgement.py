@@ -158,7 +158,7 @@ def _latency_miss(limits: Limits, device: Device, usage: Usage) -> Iterator[str]
     elif usage.untimed_operators:
         yield (
             f"--max-latency cannot be judged: the time of {', '.join(usage.untimed_operators)}"
-            f" on the CPU is not known. The rest takes {seconds * 1e3:g} ms."
+            f" is not known. The rest takes {seconds * 1e3:g} ms."
         )
 
 

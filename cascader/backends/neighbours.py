@@ -13,6 +13,9 @@ from cascader.device.description import Npu
 from cascader.device.memory import Memory
 from cascader.program.steps import TABLE_BUFFER, Buffer, CpuStep, FeatureMap, NpuStep, Span, Step
 
+_EARLY, _BEYOND = "early start on the result before", "with a block dependency above Vela's"
+MERELY_EARLIER = phrase(_EARLY, _BEYOND)  # on a result that is read just as it was written
+
 _SPACE_BYTES = 1 << 44  # memories are laid this far apart, so that one number is an address
 _ORIGINS = {memory: (index + 1) * _SPACE_BYTES for index, memory in enumerate(Memory)}
 
@@ -101,8 +104,7 @@ class AddressSpace:
         if not step.block_dependency or (found := self.pairing(before, step)).traits is None:
             return None
         is_beyond = step.block_dependency > found.allowed
-        traits = *found.traits, is_beyond and "with a block dependency above Vela's"
-        return phrase("early start on the result before", *traits)
+        return phrase(_EARLY, *found.traits, is_beyond and _BEYOND)
 
     def _move(self, feature_map: FeatureMap) -> PlacedMap:
         """Stripes walk through memory, but take few forms: measure each once, from its corner."""

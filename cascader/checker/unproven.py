@@ -6,6 +6,7 @@ A plan or file that claims to keep within that set fails if it does not. One tha
 
 from collections.abc import Iterator
 
+from cascader.backends.neighbours import MERELY_EARLIER
 from cascader.backends.proven import proven_set, unproven_in_program
 from cascader.backends.safety import unsafe_steps
 from cascader.checker.machine import Machine
@@ -23,8 +24,12 @@ def unproven_in(machine: Machine, *, must_be_none: bool, is_plan: bool = False) 
     found = (unsafe_steps if is_plan else unproven_in_program)(machine.npu, machine.program)
     if unawaited := machine.pipeline.unawaited:
         found[UNAWAITED] = sorted(unawaited)
-    if found and must_be_none:
-        construct, (first, *_) = min(found.items(), key=lambda item: item[1][0])
+    # Vela's older core goes by what each job reads, as the check of hazards has just done. It
+    # differs only in rounding those reads outwards, so a step that keeps to them is no fault.
+    tolerated = MERELY_EARLIER if machine.npu.traits.has_older_compiler else None
+    faults = [each for each in found.items() if each[0] != tolerated]
+    if faults and must_be_none:
+        construct, (first, *_) = min(faults, key=lambda item: item[1][0])
         raise VerificationError(
             f"Arm's compilers never emit what {machine.label(first)} uses, so it is unproven: "
             f"{construct}. Plan again, or admit it with --allow-unproven."

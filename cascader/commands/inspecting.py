@@ -173,7 +173,7 @@ def inspect_compiled(
             dram_bytes=program.extent_bytes(Memory.DRAM),
             io_bytes=program.extent_bytes(Memory.IO),
             command_bytes=model.command_bytes,
-            untimed_operators=tuple(dict.fromkeys(on_cpu)),
+            untimed_operators=(*dict.fromkeys(on_cpu), *["a loop"] * has_loops(program)),
             arena_bytes=needs.arena_bytes,
             stored_bytes=needs.stored_bytes,
             total_sram_bytes=total_sram_bytes(device, sram_bytes, needs.arena_bytes, stored_bytes),

@@ -121,7 +121,9 @@ def test_velas_loop_runs_to_its_end_and_is_timed_for_one_round(tmp_path):
     (path := tmp_path / "model.tosa").write_bytes(sample.data)
     file = by_vela(path)
     assert results_of(file.read_bytes(), sample) == [sample.outputs[0].tobytes()]
-    assert any("count one round" in each for each in cascader.inspect(file, **SYSTEM).warnings)
+    found = cascader.inspect(file, **SYSTEM)
+    assert any("count one round" in each for each in found.warnings)
+    assert found.summary.untimed_operators == ("a loop",)  # so it meets no limit on latency
     with pytest.raises(InputError, match="a plan has no loops"):
         cascader.plan(path, "ethos-u85-256")
 

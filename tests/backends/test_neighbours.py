@@ -17,6 +17,7 @@ from cascader.commands.compiling import compile_plan
 from cascader.containers.formats import parse_compiled
 from cascader.device.config import as_device
 from cascader.errors import VerificationError
+from cascader.operators.geometry import Shape
 from cascader.operators.npu import Kind
 from cascader.program.steps import NpuStep
 from tests.support.tflite_models import ModelBuilder
@@ -98,10 +99,14 @@ def eager(tmp_path_factory):
     """A plan whose kernels start as early as their reads allow, as an earlier release had them."""
     model = ModelBuilder()
     path, plan = planned(model, residual(model), tmp_path_factory.mktemp("eager"))
-    space, steps = AddressSpace(NPU, plan.buffers), list(plan.steps)
+    return path, plan, hastened(plan)
+
+
+def hastened(plan):
+    space, steps = AddressSpace(plan.device.npu, plan.buffers), list(plan.steps)
     for position, before, step in kernel_pairs(plan.steps):
         steps[position] = replace(step, block_dependency=space.pairing(before, step).safe)
-    return path, plan, replace(plan, steps=tuple(steps))
+    return replace(plan, steps=tuple(steps))
 
 
 def test_a_stored_dependency_above_velas_is_lowered_as_it_compiles(eager):
@@ -119,6 +124,22 @@ def test_a_file_with_a_dependency_above_velas_fails(eager, tmp_path, monkeypatch
         (file := tmp_path / "npu.tflite").write_bytes(decoded(path, stored).data)
     with pytest.raises(VerificationError, match="block dependency above Vela's"):
         cascader.verify(path, file)
+
+
+def test_on_a_u55_one_that_suits_its_reads_is_only_flagged(tmp_path, monkeypatch):
+    """Vela takes a first row to read three, though padding stands for one of them."""
+    model = ModelBuilder()
+    x = model.depthwise(model.depthwise(model.input((1, 3, 16, 16))))
+    path, file = model.save(tmp_path / "model.tflite", x), tmp_path / "npu.tflite"
+    plan = cascader.plan(path, "ethos-u55-64", cascade=False, without=["overlap", "in-place"])
+    by_rows = [
+        replace(step, block=Shape(1, 16, 16)) if isinstance(step, NpuStep) else step
+        for step in plan.steps
+    ]
+    monkeypatch.setattr("cascader.backends.linking.with_safe_waits", lambda program, npu: program)
+    file.write_bytes(decoded(path, hastened(replace(plan, steps=tuple(by_rows)))).data)
+    [flagged] = cascader.verify(path, file).unproven
+    assert "block dependency above Vela's" in flagged
 
 
 def test_a_chain_keeps_the_accumulators_of_its_first_operation(tmp_path):
