@@ -208,7 +208,7 @@ def test_the_latency_of_a_pte_with_an_operator_on_the_cpu_is_not_known(tmp_path)
     compiled = delegate_of(sample_of(CASES["relu"]))
     (path := tmp_path / "m.pte").write_bytes(pte_of([compiled.data]))
     refusal = words(run("inspect", path, "--max-latency", "1s", status=3).stderr)
-    assert "the time of quantize on the CPU is not known" in refusal
+    assert "the time of quantize is not known" in refusal
 
 
 def test_the_fullest_moment_of_a_chain_has_a_map_and_the_next(saved, tmp_path):
