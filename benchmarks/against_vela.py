@@ -47,7 +47,7 @@ HEADINGS = (
     "Smallest: flash",
 )
 MOST_MEANS = {
-    "u55-256": Ratios(0.50, 0.60, 0.77),
+    "u55-256": Ratios(0.47, 0.56, 0.71),
     "u55-128": Ratios(0.75),
     "u65-512": Ratios(0.75),
     "u85-256": Ratios(0.50),

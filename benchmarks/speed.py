@@ -2,37 +2,51 @@
 
     python -m benchmarks.speed MODELS [NAME...] [--runs 3]
 
-Times are wall times of whole processes, the least of some runs, so use an idle machine. Vela
-optimises for Performance, and the device is the U55-256.
+Times are CPU seconds of whole processes with their children, the least of some runs. Vela optimises
+for Performance, and the device is the U55-256. The budget lies midway between the frontier's ends,
+on a logarithmic axis.
 """
 
 import argparse
+import json
+import math
+import os
 import subprocess
 import sys
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.common import by_vela, device_of, heading, means, models_of, row
 from cascader.commands.comparing import VelaRun
 
-MOST_PLAN, MOST_PLAN_OF_ANY, MOST_COMPILE = 2.0, 8.0, 3.5  # times Vela's
+MOST_PLAN, MOST_PLAN_OF_ANY, MOST_COMPILE = 2.0, 5.0, 2.5  # times Vela's
 
 
-def seconds(*arguments: object) -> float:
-    start = time.perf_counter()
+def seconds(work: Callable[[], object]) -> float:
+    before = os.times()
+    work()
+    after = os.times()
+    return sum(after[2:4]) - sum(before[2:4])
+
+
+def cascader(*arguments: object) -> bytes:
     command = [sys.executable, "-m", "cascader", *map(str, arguments)]
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
+    return subprocess.run(command, check=True, capture_output=True).stdout
 
 
-def times(model: Path, output: Path) -> tuple[float, float, float]:
+def times(model: Path, output: Path, runs: int) -> list[float]:
     device = device_of("u55-256")
-    return (
-        by_vela(model, device, "performance", VelaRun(), None).seconds,
-        seconds("plan", model, "--device", device.name),
-        seconds("compile", model, "--device", device.name, "-o", output),
+    given = model, "--device", device.name
+    frontier = json.loads(cascader("plan", *given, "--json", "-"))["frontier"]
+    budget = math.isqrt(frontier[0]["total_sram_bytes"] * frontier[-1]["total_sram_bytes"])
+    works = (
+        partial(by_vela, model, device, "performance", VelaRun(), None),
+        partial(cascader, "plan", *given, "--sram", budget),
+        partial(cascader, "compile", *given, "--sram", budget, "-o", output),
     )
+    return [min(seconds(work) for _ in range(runs)) for work in works]
 
 
 def main() -> bool:
@@ -44,8 +58,7 @@ def main() -> bool:
     heading("Model", "Vela, s", "Plan, s", "Compile, s", "Plan / Vela", "Compile / Vela")
     with TemporaryDirectory() as folder:
         for model in models_of(arguments.models, arguments.names):
-            runs = [times(model, Path(folder, "ours.tflite")) for _ in range(arguments.runs)]
-            vela, *ours = map(min, zip(*runs, strict=True))
+            vela, *ours = times(model, Path(folder, "ours.tflite"), arguments.runs)
             ratios.append([each / vela for each in ours])
             row(model.stem, vela, *ours, *ratios[-1])
     mean, worst = means(ratios), [*map(max, zip(*ratios, strict=True))]

@@ -43,9 +43,10 @@ print(f"By hand: a ring of {ring_bytes:,} bytes, {sram_bytes:,} in all, {cycles:
 plainly = SearchOptions(buffer_mode="rolling", without=("overlap", "tiles", "layouts"))
 plan = cascader.Planner(graph, device, search=plainly).choose(optimise="size")
 (ring,) = [buffer for buffer in plan.buffers if buffer.mode == "rolling"]
-planned = (ring.size, plan.summary.sram_bytes, plan.cascades[0].rolling.cycles)
-print("Planned: a ring of {:,} bytes, {:,} in all, {:,} cycles.".format(*planned))
-assert planned == (ring_bytes, sram_bytes, cycles)
+planned = (ring.size, plan.summary.sram_bytes)
+print("Planned: a ring of {:,} bytes, {:,} in all.".format(*planned))
+assert planned == (ring_bytes, sram_bytes)
 
-# That estimate only ranks schedules. A plan's own figure comes from the timeline of its steps.
-print(f"As each step starts while the one before it ends, it takes {plan.summary.cycles:,}.")
+# The planner also counts that a step may start while the one before it ends.
+print(f"With its steps overlapped, it takes {plan.summary.cycles:,} cycles.")
+assert cycles / 2 < plan.summary.cycles <= cycles

@@ -31,7 +31,9 @@ def place(requests: Sequence[Claim], target_bytes: int, *, quickly: bool = False
     bound = max(live)
     crowded = live.index(bound)
     may_stack = 0 < len(placer.by_birth) <= MOST_CLAIMS
-    offsets = stacked(requests, target_bytes) if quickly and may_stack else placer.largest_first()
+    offsets = placer.largest_first()
+    if quickly and may_stack and placer.height(offsets) > target_bytes:
+        offsets = min(offsets, stacked(requests, target_bytes), key=placer.height)
     height = placer.height(offsets)
     low = goal = max(bound, target_bytes) // ALIGNMENT * ALIGNMENT
     for attempt in range(0 if quickly else _BISECTIONS + 1):

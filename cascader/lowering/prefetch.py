@@ -3,8 +3,8 @@
 Loads are issued in the order of their use, each as soon as there is a hole in SRAM that stays free
 until its last use, and the DMA engine would take it without holding up a kernel. Double buffering
 and fetching many operators ahead are both just that rule, in little room and in much. A load that
-finds no hole in time goes to the room that the floorplan kept for it. No load is started early
-beside a quiet cascade: it would take from that what it gained, and leave the bus idle later.
+finds no hole in time goes to the room that the floorplan kept for it. Only a booked load starts
+beside a quiet cascade: another would take from that what it gained, and leave the bus idle later.
 
 Positions count the program's kernels and CPU operators. A load at position p precedes step p.
 """
@@ -66,7 +66,9 @@ def schedule_loads(
             due, running = position == load.first_use, position - 1
             reached = done + (shares[running] if position else 0)
             is_own = load.room is not None and running >= load.room.first
-            may_start = position >= load.earliest and (is_own or running not in quiet)
+            is_booked = load.booked_from is not None and running >= load.booked_from
+            is_welcome = is_own or is_booked or running not in quiet
+            may_start = position >= load.earliest and is_welcome
             ready = due or (may_start and issued <= reached)
             if ready and (load.room is None or holes.take(load, position, alone, due)):
                 break

@@ -6,6 +6,7 @@ from cascader.device.cycles import best_blocks
 from cascader.device.description import Device
 from cascader.device.memory import BRICK, Layout
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.part import Part
 from cascader.graph.tensor import Tensor
 from cascader.options import SearchOptions
 from cascader.schedule.problem import Arrangement, Problem, Stage
@@ -24,9 +25,15 @@ def problems_of(graph: CascaderGraph, device: Device, options: SearchOptions) ->
     given = Problem(graph, device, options, Arrangement(order))
     problems = [given, *(given.but(order=each) for each in orders)]
     best, *others = sorted(problems, key=_pressure)[: options.effort]
+    if all(_weighted(given) != _weighted(each) for each in (best, *others)):
+        others.append(given)  # which may hide its loads better
     layouts = _layouts(best)
     spills = _spill_levels(best) if device.dedicated_sram else []
     return [*layouts, *others, *(layouts[-1].but(spill_bytes=level) for level in spills)]
+
+
+def _weighted(problem: Problem) -> list[Part]:
+    return [stage.part for stage in problem.stages if stage.task and stage.task.filter]
 
 
 def _layouts(compact: Problem) -> list[Problem]:

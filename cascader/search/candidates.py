@@ -287,7 +287,7 @@ class Candidates:
         free = cycles - bus + slices * len(loads) * self._latency_cycles
         crowding = max(self._load_share - 1 + sram / max(cycles, 1), 0)
         idle = (share + free - (cycles - bus)) / (1 - min(crowding, 0.5))
-        drag = 1 - free / max(idle, 1)
+        drag = max(1 - free / max(idle, 1), 0)
         if any(stages[index].task is None for index in priced.efforts):
             idle, ahead = -1, sum(load.cycles for load in loads)
         cascade, sram_bytes = Cascade(*stretch, buffered), priced.sram_bytes + size

@@ -14,13 +14,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from math import ceil
+from math import ceil, inf
+from operator import itemgetter
 from typing import NamedTuple
 
 from cascader.lowering.floorplan import Booking
 from cascader.schedule.cascade import Cascade, Schedule
 from cascader.search.estimates import Copy
 
+_NEGLIGIBLE_CYCLES = 0.5
+_CYCLES_DEBT_AND_NEED = itemgetter(0, 1, 2)
 _HEAVY_DRAG = 0.25  # from which it may be better that loads pass a cascade by
 
 
@@ -61,6 +64,11 @@ class Proposal(NamedTuple):
         return tuple(each.cascade for each in self.candidates)
 
     @property
+    def booked_schedule(self) -> Schedule:
+        """Bookings say which loads are to run beside a cascade that they slow, so no others may."""
+        return tuple(c.cascade._replace(quiet=c.drag > _HEAVY_DRAG) for c in self.candidates)
+
+    @property
     def sram_bytes(self) -> int:
         return max(self.needs, default=0)
 
@@ -68,7 +76,7 @@ class Proposal(NamedTuple):
 class Terms(NamedTuple):
     far: bool = True  # if not, a load may run only beside the cascade just before it
     step_cycles: float = 0  # a fine on every step, for the flash that its commands take
-    paths: int = 3  # that are kept to each cut
+    paths: int = 8  # that are kept to each cut
     caution: float = 0  # the bytes that a cascade must leave, for each byte of its own weights
 
 
@@ -104,10 +112,12 @@ def fastest(
                 spare -= max(margins[first:stop])
             if spare >= 0:
                 before = _before_slices if candidate.slices > 1 else _before
-                found += [before(candidate, rest, spare, terms) for rest in paths[stop]]
+                owing = paths[stop]
                 if candidate.drag > _HEAVY_DRAG and candidate.slices == 1:
                     quiet = _quiet(candidate)
-                    found += [before(quiet, rest, spare, terms) for rest in paths[stop]]
+                    found += [before(quiet, rest, spare, terms) for rest in owing]
+                    owing = [rest for rest in owing if rest.debt]
+                found += [before(candidate, rest, spare, terms) for rest in owing]
         paths[first] = [_extended(each) for each in _unbeaten(found, terms.paths)]
     best = min(paths[0], key=lambda path: path.cycles + path.debt, default=None)
     return best and _traced(best)
@@ -153,13 +163,30 @@ def _before(candidate: Candidate, rest: _Path, spare: int, terms: Terms) -> _Ste
     if rest.debt:
         if idle >= 0:
             debt, held = _owed(rest, rest.debt if terms.far else min(rest.debt, idle), spare)
-        cycles += rest.debt - debt
+        if debt and drag > _HEAVY_DRAG:
+            cycles, debt, held = _in_whole_loads(candidate, rest, cycles, debt)
+        else:
+            cycles += rest.debt - debt
         if not debt and rest.candidate:
             cycles += rest.candidate.restart_cycles
     for load in loads:
         debt += load.cycles
     left = max(debt - max(idle, 0), ahead)
     return cycles + (debt - left) * drag, left, size + held, False, candidate, rest
+
+
+def _in_whole_loads(
+    candidate: Candidate, rest: _Path, cycles: float, debt: float
+) -> tuple[float, float, int]:
+    """A load cannot pause, so beside a cascade that needs the bus it runs to its end or not at all.
+
+    Returns the cycles, the debt and the bytes that are held.
+    """
+    count = bisect_left(rest.times, debt)
+    less, more = rest.times[count - 1 : count + 1]
+    if (more - debt) * candidate.drag > debt - less:
+        return cycles + rest.debt - less, less, rest.sizes[count - 1]
+    return cycles + rest.debt - debt, more, rest.sizes[count]
 
 
 def _before_slices(candidate: Candidate, rest: _Path, spare: int, terms: Terms) -> _Step:
@@ -191,16 +218,23 @@ def _before_slices(candidate: Candidate, rest: _Path, spare: int, terms: Terms) 
 
 
 def _unbeaten(found: list[_Step], most: int) -> list[_Step]:
-    """From the fastest if its debt costs nothing, to the fastest if all of it is waited for."""
+    """From the fastest if its debt costs nothing, to the fastest if all of it is waited for.
+
+    Of too many, those go whose place a neighbour can take at the least loss.
+    """
     kept: list[_Step] = []
-    least = float("inf")
-    for each in sorted(found, key=lambda step: (*step[:3], not step[4].cascade.quiet)):
-        if each[0] + each[1] < least:
-            least = each[0] + each[1]
+    least = inf
+    for each in sorted(found, key=_CYCLES_DEBT_AND_NEED):
+        if (total := each[0] + each[1]) < least:
             kept.append(each)
-    if len(kept) <= most:
-        return kept
-    return [kept[round(n * (len(kept) - 1) / max(most - 1, 1))] for n in range(most)]
+            least = total - _NEGLIGIBLE_CYCLES
+    while len(kept) > most:
+        losses = [
+            min(after[0] - own[0], before[0] + before[1] - own[0] - own[1])
+            for before, own, after in zip(kept, kept[1:], kept[2:], strict=False)
+        ]
+        del kept[1 + losses.index(min(losses))]
+    return kept
 
 
 def _extended(step: _Step) -> _Path:

@@ -12,7 +12,7 @@ estimates show that no lower rung can beat a plan that is already timed.
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
-from math import ceil, log2
+from math import ceil, inf, log2
 from typing import NamedTuple
 
 from cascader.device.memory import ALIGNMENT
@@ -26,6 +26,7 @@ _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
 _DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
+_PATHS = 8  # to each cut, for each level of effort
 _CAUTIONS = (0, 0.1, 1, 100)
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
@@ -85,7 +86,7 @@ class _Best:
 class Ladder:
     def __init__(self, solvers: Sequence[Solver], options: SearchOptions, step_cycles: float = 0):
         self.solvers = solvers
-        self._terms = Terms("prefetch" not in options.without, step_cycles, 2 + options.effort)
+        self._terms = Terms("prefetch" not in options.without, step_cycles, _PATHS * options.effort)
         self.rung = cache(self._rung)
         self._encoded = cache(lambda rung: rung.solver.encoded(rung.proposal, rung.terms))
         self._placed = cache(
@@ -136,14 +137,21 @@ class Ladder:
     @cached_property
     def top(self) -> Rung:
         """The highest rung. More SRAM would gain too little to be worth having."""
-        top = unlimited = self.rung(UNLIMITED)
-        assert top is not None and unlimited is not None
-        while top.sram_bytes:
-            lower = self.rung(edge_below(top.sram_bytes))
-            if not lower or lower.cycles > unlimited.cycles * (1 + WORTHWHILE_GAIN):
+        top = self._unlimited
+        while top.sram_bytes and (lower := self.rung(edge_below(top.sram_bytes))):
+            if not self._is_as_fast_as_any(lower):
                 break
             top = lower
         return top
+
+    @cached_property
+    def _unlimited(self) -> Rung:
+        rung = self.rung(UNLIMITED)
+        assert rung is not None
+        return rung
+
+    def _is_as_fast_as_any(self, rung: Rung) -> bool:
+        return rung.cycles <= self._unlimited.cycles * (1 + WORTHWHILE_GAIN)
 
     @cached_property
     def _lowest(self) -> list[Rung]:
@@ -167,10 +175,13 @@ class Ladder:
         return (each for rung in self._lowest for each in self._placed(rung))
 
     def _rung(self, budget_bytes: int) -> Rung | None:
-        rough = [solver.rough_cycles(budget_bytes, self._terms) for solver in self.solvers]
+        rough = [inf]
+        for solver in self.solvers:  # one that is too slow with any SRAM needs no survey
+            is_hopeless = solver.rough_cycles(UNLIMITED, self._terms) > min(rough) * _RIVAL > 0
+            rough.append(inf if is_hopeless else solver.rough_cycles(budget_bytes, self._terms))
         found = (
             Rung(solver, proposal, self._terms)
-            for solver, cycles in zip(self.solvers, rough, strict=True)
+            for solver, cycles in zip(self.solvers, rough[1:], strict=True)
             if cycles <= max(min(rough) * _RIVAL, min(rough))
             and (proposal := solver.propose(budget_bytes, self._terms))
         )
@@ -180,8 +191,10 @@ class Ladder:
         """The rungs from the budget down, while they could still beat the best."""
         if best.budget_bytes < 0:
             return
-        high = min(edge_above(best.budget_bytes), self.top.sram_bytes)
-        upper = self.top if high == self.top.sram_bytes else self.rung(high)
+        high = edge_above(best.budget_bytes)
+        upper = self.rung(high) if high < self._unlimited.sram_bytes else self._unlimited
+        if upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high:
+            high, upper = self.top.sram_bytes, self.top
         while upper and best.may_lose_to(upper.cycles):
             yield upper
             if not high:

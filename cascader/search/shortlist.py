@@ -5,8 +5,8 @@ out larger, its entries are put right and the path is found again. Those on the 
 listed, with those on paths that are nearly as short.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
 from math import inf
 from typing import NamedTuple
 
@@ -23,13 +23,13 @@ _ROUNDS = 24  # of correcting a path
 _MOST_REGRET = 0.6  # of its own cycles, that a cascade may seem to lose and yet be listed
 _SECOND_OF_A_KIND = 4  # times its regret
 _STAGES_PER_EFFORT = 32  # of the cascades that are listed beside the best path
+_ROUGHNESS = 0.02
 _NEVER = 1 << 60
 
 
-class Shortlist(NamedTuple):
-    stretches: tuple[Stretch, ...]
-    path: tuple[Stretch, ...]  # those of them that make the best rough schedule
-    cycles: float  # of that
+class RoughPath(NamedTuple):
+    stretches: tuple[Stretch, ...]  # without the stages that run whole
+    cycles: float
 
 
 class _Graph(NamedTuple):
@@ -44,7 +44,8 @@ class Shortlists:
     def __init__(self, survey: Survey) -> None:
         self.survey, self._stages = survey, len(survey.problem.stages)
         self._graph = cache(self._graph_of)
-        self.within = cache(self._within)
+        self._walk = lru_cache(maxsize=4)(self._walked)
+        self.best_path, self.within = cache(self._best_path), cache(self._within)
 
     @cached_property
     def least(self) -> tuple[int, tuple[Stretch, ...]]:
@@ -52,15 +53,35 @@ class Shortlists:
         ends: tuple[int, ...] = ()
         while True:
             size, path = _Walk(self.survey, self._graph(ends)).narrowest()
-            # Halving, so that few stages are surveyed that the least size then shows to be small.
+            # The lower the peak, the more stages are large enough to matter.
             more = self.survey.ends(size)
             if len(more) <= len(ends):
                 return size, path
             ends = more
 
-    def _within(self, budget_bytes: int, step_cycles: float) -> Shortlist | None:
-        walk = _Walk(self.survey, self._graph(self.survey.ends(budget_bytes)))
-        return walk.shortlist(budget_bytes, step_cycles)
+    def _best_path(self, budget_bytes: int, step_cycles: float) -> RoughPath | None:
+        return self._walk(budget_bytes, step_cycles).path
+
+    def _within(self, budget_bytes: int, step_cycles: float) -> tuple[Stretch, ...]:
+        """Those of the best path, and then of paths that are nearly as short."""
+        walk = self._walk(budget_bytes, step_cycles)
+        return (*walk.path.stretches, *walk.runners_up()) if walk.path else ()
+
+    def _walked(self, budget_bytes: int, step_cycles: float) -> "_Shortest":
+        graph = self._graph(self.survey.ends(budget_bytes))
+        return _Shortest(self.survey, graph, budget_bytes, step_cycles)
+
+    def leaving_room(self, budget_bytes: int, step_cycles: float) -> list[tuple[Stretch, int]]:
+        """The best path on which the next filter can load ahead. With each cascade's own budget."""
+        graph = self._graph(self.survey.ends(budget_bytes))
+        least = np.full(self._stages, _NEVER)
+        np.minimum.at(least, graph.entries.last, graph.entries.sram_bytes)
+        rooms = np.array(self.survey.next_load_bytes, np.int64)
+        rooms *= least + rooms <= budget_bytes
+        found = _Shortest(
+            self.survey, graph, budget_bytes, step_cycles, rooms[graph.entries.last]
+        ).also_buffered()
+        return [(each, budget_bytes - int(rooms[each.last])) for each in found]
 
     def _graph_of(self, ends: tuple[int, ...]) -> _Graph:
         survey = self.survey
@@ -103,62 +124,6 @@ class _Walk:
             if all(sizes[edge] <= least for edge in path):
                 path_bytes = max((sizes[edge] for edge in path), default=0)
                 return path_bytes, self._stretches([checked[edge] for edge in path])
-
-    def shortlist(self, budget_bytes: int, step_cycles: float) -> Shortlist | None:
-        cycles = self.entries.cycles + step_cycles * self.entries.steps
-
-        def fitting(own: slice) -> Floats:
-            return np.where(self.sizes[own] <= budget_bytes, cycles[own], inf)
-
-        costs = np.minimum.reduceat(fitting(slice(None)), self.bounds[:-1]).tolist()
-        checked: dict[int, int] = {}
-        for _ in range(_ROUNDS):
-            if not (path := self._path(costs)):
-                return None
-            before = [costs[edge] for edge in path]
-            for edge in (each for each in path if each not in checked):
-                checked[edge] = best = self._settled(edge, fitting)
-                costs[edge] = float(cycles[best]) if self.sizes[best] <= budget_bytes else inf
-            if before == [costs[edge] for edge in path]:
-                break
-        path = self._path([costs[edge] if edge in checked else inf for edge in range(len(costs))])
-        if not path:
-            return None
-        best_path = self._stretches([checked[edge] for edge in path])
-        others = self._runners_up(costs, fitting(slice(None)), budget_bytes, best_path)
-        total = sum(costs[edge] for edge in path) + self.survey.fixed_cycles
-        return Shortlist((*best_path, *others), best_path, total)
-
-    def _runners_up(
-        self, costs: list[float], cycles: Floats, budget_bytes: int, best: tuple[Stretch, ...]
-    ) -> list[Stretch]:
-        entries, candidates = self.entries, self.survey.candidates
-        before, after = np.array(self._totals(costs)[0]), np.array(self._to_the_end(costs))
-        regrets = before[entries.first] + cycles + after[entries.last + 1] - before[-1]
-        shares = regrets / (1 + np.abs(entries.cycles))
-        near = np.flatnonzero(
-            (shares <= _MOST_REGRET)
-            & ((self.kinds[entries.tiling] >= 0) | (entries.last > entries.first))
-        )
-        near = near[shares[near].argsort(kind="stable")]
-        # The best of each kind for some stages is worth more than a second of the same kind.
-        edges = entries.last[near] * self.stages + entries.first[near]
-        _, leaders = np.unique(8 * edges + self.kinds[entries.tiling[near]], return_index=True)
-        ranks = shares[near] * _SECOND_OF_A_KIND + 0.02
-        ranks[leaders] = shares[near[leaders]]
-        near = near[ranks.argsort(kind="stable")][: np.count_nonzero(ranks <= _MOST_REGRET)]
-        problem = self.survey.problem
-        allowance = _STAGES_PER_EFFORT * problem.options.effort**2 * (1 + is_small(problem))
-        others, seen = [], {*best}
-        for entry in near.tolist():
-            if allowance <= 0:
-                break
-            for stretch in {*self._stretches([entry])} - seen:
-                seen.add(stretch)
-                allowance -= stretch.last + 1 - stretch.first
-                if (size := candidates.least_bytes(stretch)) is not None and size <= budget_bytes:
-                    others.append(stretch)
-        return others
 
     def _settled(self, edge: int, costs_of: Callable[[slice], Floats | Ints]) -> int:
         """The edge's best entry, once that has its exact bytes."""
@@ -206,3 +171,86 @@ class _Walk:
             path.append(through[cut])
             cut = self.edges[path[-1]][0]
         return path[::-1]
+
+
+class _Shortest(_Walk):
+    def __init__(
+        self,
+        survey: Survey,
+        graph: _Graph,
+        budget_bytes: int,
+        step_cycles: float,
+        margins: Ints | int = 0,
+    ) -> None:
+        super().__init__(survey, graph)
+        self.sizes += margins
+        self._budget_bytes = budget_bytes
+        self._cycles = self.entries.cycles + step_cycles * self.entries.steps
+        self._costs = np.minimum.reduceat(self._fitting(slice(None)), self.bounds[:-1]).tolist()
+        self._on_path: list[int] = []
+        self.path = self._corrected()
+
+    def _fitting(self, own: slice) -> Floats:
+        return np.where(self.sizes[own] <= self._budget_bytes, self._cycles[own], inf)
+
+    def _corrected(self) -> RoughPath | None:
+        costs, checked = self._costs, dict[int, int]()  # the best entry of an edge
+        for _ in range(_ROUNDS):
+            path = self._path(costs)
+            before = [costs[edge] for edge in path]
+            for edge in (each for each in path if each not in checked):
+                checked[edge] = best = self._settled(edge, self._fitting)
+                fits = self.sizes[best] <= self._budget_bytes
+                costs[edge] = float(self._cycles[best]) if fits else inf
+            if before == [costs[edge] for edge in path]:
+                break
+        else:
+            path = self._path([cost if n in checked else inf for n, cost in enumerate(costs)])
+        if self.stages and not path:
+            return None
+        self._on_path = path
+        total = sum(costs[edge] for edge in path) + self.survey.fixed_cycles
+        return RoughPath(self._stretches([checked[edge] for edge in path]), total)
+
+    def also_buffered(self) -> list[Stretch]:
+        """Those of the path, and for the same stages the best that have weights in SRAM."""
+
+        def costs_of(own: slice) -> Floats:
+            weights = self.entries.sram_bytes[own] > self.entries.map_bytes[own]
+            return np.where(weights, self._fitting(own), inf)
+
+        best = [self._settled(edge, costs_of) for edge in self._on_path]
+        fitting = [each for each in best if self.sizes[each] <= self._budget_bytes]
+        return [*(self.path.stretches if self.path else ()), *self._stretches(fitting)]
+
+    def runners_up(self) -> Iterator[Stretch]:
+        assert self.path is not None
+        problem, seen = self.survey.problem, {*self.path.stretches}
+        allowance = _STAGES_PER_EFFORT * problem.options.effort**2 * (1 + is_small(problem))
+        for entry in self._by_regret().tolist():
+            [stretch] = self._stretches([entry])
+            if stretch not in seen:
+                seen.add(stretch)
+                if (self.survey.candidates.least_bytes(stretch) or inf) <= self._budget_bytes:
+                    yield stretch
+                if (allowance := allowance - len(range(stretch.first, stretch.last + 1))) <= 0:
+                    return
+
+    def _by_regret(self) -> Ints:
+        """Striped entries, by how much longer the shortest path through each is."""
+        entries, kinds = self.entries, self.kinds[self.entries.tiling]
+        before, after = np.array(self._totals(self._costs)[0]), self._to_the_end(self._costs)
+        through = (
+            before[entries.first] + self._fitting(slice(None)) + np.take(after, entries.last + 1)
+        )
+        shares = (through - before[-1]) / (1 + np.abs(entries.cycles))
+        is_striped = (kinds >= 0) | (entries.last > entries.first)
+        near = np.flatnonzero((shares <= _MOST_REGRET) & is_striped)
+        near = near[shares[near].argsort(kind="stable")]
+        # The best of each kind for some stages is worth more than a second of the same kind.
+        edges = entries.last[near] * self.stages + entries.first[near]
+        _, leaders = np.unique(8 * edges + kinds[near], return_index=True)
+        ranks = shares[near] * _SECOND_OF_A_KIND + _ROUGHNESS
+        ranks[leaders] = shares[near[leaders]]
+        ranked: Ints = near[ranks.argsort(kind="stable")]
+        return ranked[: np.count_nonzero(ranks <= _MOST_REGRET)]

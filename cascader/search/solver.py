@@ -14,7 +14,7 @@ from cascader.search import cuts
 from cascader.search.candidates import Candidates, Stretch
 from cascader.search.cuts import Candidate, Proposal, Terms
 from cascader.search.refinement import Refinement
-from cascader.search.shortlist import Shortlist, Shortlists
+from cascader.search.shortlist import Shortlists
 from cascader.search.survey import Survey
 
 UNLIMITED = 2**40
@@ -46,9 +46,8 @@ class Solver:
 
     def rough_cycles(self, budget_bytes: int, terms: Terms) -> float:
         """Enough to tell whether another arrangement is far better."""
-        if shortlist := self._shortlists.within(budget_bytes, terms.step_cycles):
-            return shortlist.cycles
-        return inf
+        path = self._shortlists.best_path(budget_bytes, terms.step_cycles)
+        return path.cycles if path else inf
 
     def propose(
         self,
@@ -111,7 +110,7 @@ class Solver:
         for _ in range(1 + _PLACEMENT_TRIES * self.problem.options.effort):
             proposal, budget = attempt[:2]
             if proposal.bookings:
-                floorplan = lay_out(runs, proposal.schedule, budget, proposal.bookings)
+                floorplan = lay_out(runs, proposal.booked_schedule, budget, proposal.bookings)
                 yield proposal, floorplan
                 # If there are loads to give up, a smaller budget's proposal does that.
                 own_bytes = max(each.sram_bytes for each in proposal.candidates)
@@ -142,24 +141,27 @@ class Solver:
 
     def _striped(self, budget_bytes: int, terms: Terms, is_crowded: bool) -> Iterator[Candidate]:
         shortlist = self._shortlists.within(budget_bytes, terms.step_cycles)
-        if shortlist is None or is_crowded:
+        if is_crowded or self.rough_cycles(budget_bytes, terms) == inf:
             least, narrowest = self._shortlists.least
             yield from self.candidates.within(narrowest, least)
-            for each in (*narrowest, *(shortlist.stretches if shortlist else ())):
+            for each in (*narrowest, *shortlist):  # without any weights
                 yield from self.candidates.within([each], self.candidates.least_bytes(each) or 0)
-        if shortlist is None or budget_bytes >= UNLIMITED:
+        if budget_bytes >= UNLIMITED or self.rough_cycles(budget_bytes, terms) == inf:
             return
-        yield from self.candidates.within(shortlist.stretches, budget_bytes)
+        yield from self.candidates.within(shortlist, budget_bytes)
         yield from self._best_path(budget_bytes, terms.step_cycles)
         yield from self.candidates.within(self._mixes(shortlist, budget_bytes), budget_bytes)
+        if self.candidates.can_buffer:
+            for each, size in self._shortlists.leaving_room(budget_bytes, terms.step_cycles):
+                yield from self.candidates.within([each], size)
         top = ceil(log2(max(budget_bytes, 1)) * _SMALLER_BUDGETS)
         for rung in range(top - _SMALLER_BUDGETS, top):
             yield from self._best_path(floor(2 ** (rung / _SMALLER_BUDGETS)), terms.step_cycles)
 
-    def _mixes(self, shortlist: Shortlist, budget_bytes: int) -> list[Stretch]:
+    def _mixes(self, shortlist: Sequence[Stretch], budget_bytes: int) -> list[Stretch]:
         """Of the first few cascades that roll."""
         rolling: dict[tuple[int, int, bool, bool], Stretch] = {}
-        for each in shortlist.stretches:
+        for each in shortlist:
             if each.first < each.last and each.tiling.height and not each.tiling.recompute:
                 rolling.setdefault((*each[:2], each.tiling.bands > 1, each.tiling.unpadded), each)
         refinement, mixes = self._refinement, list[Stretch]()
@@ -168,8 +170,8 @@ class Solver:
         return mixes
 
     def _on_best_path(self, budget_bytes: int, step_cycles: float) -> list[Candidate]:
-        shortlist = self._shortlists.within(budget_bytes, step_cycles)
-        found = list(self.candidates.within(shortlist.path if shortlist else (), budget_bytes))
+        path = self._shortlists.best_path(budget_bytes, step_cycles)
+        found = list(self.candidates.within(path.stretches if path else (), budget_bytes))
         rooms = {
             (cascade, budget_bytes - size): None
             for each in found

@@ -30,6 +30,7 @@ _STAGES_PER_EFFORT = 48  # the longest cascade
 _MOST_ROWS = 1_000_000  # of all stages; the thinnest stripes take a step for each
 # A stage that takes less than this share of a budget ends no cascade: it can run whole after it.
 _NEGLIGIBLE_SHARE = 0.25
+_TRIFLING_SHARE = 0.02
 _TOLERANCE = 0.08  # how much slower than a smaller one a rough entry may be, and still be kept
 _SHOWN_SHARE = 0.5  # of a load's cycles; only the cuts can tell how much of it is hidden
 _FIRST_STAGES = 2  # whose loads have next to nothing to hide behind
@@ -53,6 +54,7 @@ class Entries(NamedTuple):
 
 
 def joined(parts: list[Entries]) -> Entries:
+    parts = parts or [Entries._make(np.zeros((len(Entries._fields), 0), np.int64))]
     return Entries._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -95,6 +97,15 @@ class Survey:
             self._entries_of(candidates, self._spill_cycles.by_stage[index])
             for index, candidates in enumerate(self.candidates.whole)
         ]
+
+    @cached_property
+    def next_load_bytes(self) -> list[int]:
+        """After each stage, the size of the next filter that is not a trifle beside its maps."""
+        sizes, device = [0], self.problem.device
+        for index, stage in list(enumerate(self.problem.stages))[:0:-1]:
+            size = slice_bytes(device, stage, 0) * self.candidates.can_buffer
+            sizes.append(size if size > self._whole_bytes[index] * _TRIFLING_SHARE else sizes[-1])
+        return sizes[::-1][: len(self.problem.stages)]
 
     @cached_property
     def fixed_cycles(self) -> float:
@@ -234,7 +245,9 @@ class Survey:
         saved = (subsets[:, :, None] * gains).cumsum(axis=1)[:, row, column]
         totals = (maps + (subsets * filters).cumsum(axis=1)[:, row]).ravel()
         cycles = (slow[row, column] - saved).ravel()
-        kept = _near_front(np.tile(groups, len(subsets)), totals, cycles)
+        # Buffered weights free the bus, which is worth something that these cycles do not show.
+        is_buffered = totals > np.tile(maps, len(subsets))
+        kept = _near_front(2 * np.tile(groups, len(subsets)) + is_buffered, totals, cycles)
         own = kept % len(row)
         numbers = np.array([self.tilings.setdefault(t, len(self.tilings)) for t in tilings.all])
         yield Entries(

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cascader
+from cascader.options import ReadOptions
 from tests.support.plans import DEVICE, rewrites_but
 from tests.support.tflite_models import ModelBuilder
 
@@ -35,7 +36,9 @@ def test_a_dense_layer_needs_all_its_input_at_once(tmp_path):
     model = ModelBuilder()
     x = model.reshape(model.conv(model.input((1, 10, 10, 1)), 32), (1, 3200))
     whole = rewrites_but("banded-dense")
-    assert bound_of(model, model.dense(x, 4), tmp_path, rewrites=whole).sram_bytes == 3200
+    path = model.save(tmp_path / "model.tflite", model.dense(x, 4))
+    plan = cascader.Planner(path, DEVICE, ReadOptions(rewrites=whole)).choose()
+    assert plan.lower_bound.sram_bytes == 3200
 
 
 @pytest.mark.parametrize(("inner", "last"), [(32, 64), (64, 32)])
