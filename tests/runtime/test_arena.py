@@ -28,7 +28,9 @@ def compiled(folder, model, outputs, device="ethos-u55-128", **options):
     assert result.arena_bytes == plan.summary.arena_bytes == plan.runtime.arena.total_bytes
     read_back = needs_of_file(result.data, plan.device, plan.model.options.own_kernels)
     assert read_back.arena.total_bytes == result.arena_bytes
-    assert read_back.obstacles == plan.runtime.obstacles
+    # Only the plan has the model at hand, to suggest where to cut it.
+    stated = tuple(said.partition(" To do that work")[0] for said in plan.runtime.obstacles)
+    assert read_back.obstacles == stated
     return result
 
 
