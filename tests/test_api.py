@@ -35,7 +35,7 @@ def flags_of(command):
 
 @pytest.mark.parametrize("command", ["plan", "compile", "inspect", "compare"])
 def test_every_flag_is_a_keyword(command):
-    for name in flags_of(command) - {"verbose", "explain", "baseline"}:
+    for name in flags_of(command) - {"verbose", "explain", "baseline", "max_regression"}:
         with pytest.raises(cascader.InputError) as refusal:
             getattr(cascader, command)("absent.tflite", **{name: object()})
         assert "There is no option" not in str(refusal.value)

@@ -254,6 +254,8 @@ def _check_names(table: _Table, names: Iterable[str]) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", name, re.ASCII):
             problem = "C names a model too, so use up to 40 plain letters, digits, _ and -."
             raise table.error(f"models.{name}", problem)
+        if name.lower() == "error":
+            raise table.error(f"models.{name}", "in C that name is taken by the error codes.")
         if (other := seen.setdefault(name.replace("-", "_").upper(), name)) != name:
             raise table.error(f"models.{name}", f"in C it has the same name as {other}.")
 

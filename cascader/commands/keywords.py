@@ -13,7 +13,7 @@ from cascader.options import Goal, Objective, ReadOptions, SearchOptions
 from cascader.spelling import look_up
 
 _Value = TypeVar("_Value")
-_FOR_THE_TERMINAL = ("verbose", "explain", "baseline")
+_FOR_THE_TERMINAL = ("verbose", "explain", "baseline", "max_regression")
 
 
 class Keywords:
@@ -87,6 +87,7 @@ class Keywords:
     def finish(self) -> None:
         for name in sorted(self._values.keys() - self._known):
             if name in _FOR_THE_TERMINAL:
-                raise InputError(f"--{name} only shapes the command's report, and is no keyword.")
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} only shapes the command's report, and is no keyword.")
             look_up("option", name, sorted(self._known))
             raise InputError(f"There is no option {name!r}: keywords are in lower case.")

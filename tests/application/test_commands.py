@@ -84,6 +84,7 @@ def test_a_file_as_people_save_it_reads_the_same(two, saved):
         ("himax-we2", "hmax", "board: There is no board 'hmax'"),
         ("[models.big]", "[models.Small]", "models.small: in C it has the same name as Small"),
         ("[models.big]", '[models."a */ b"]', "models.a */ b: C names a model too"),
+        ("[models.big]", "[models.error]", "models.error: in C that name is taken"),
         ("[models.big]", "[model.big]", "model: there is no such key. Did you mean models?"),
     ],
 )

@@ -57,7 +57,11 @@ def verify_module(
         " model writes another's state or residents."
     )
     on_time = check_deadlines(application, device, players_of(members, device, calls, interrupts))
-    return combined(found, kept_apart, on_time)
+    whole = combined(found, kept_apart, on_time)
+    if plan or all(each.on_npu for model in models.values() for each in model.operators):
+        return whole
+    gap = "The time of operators on the CPU, which the C does not state. Verify the plan for that."
+    return replace(whole, not_checked=(*whole.not_checked, gap))
 
 
 def _timed(compiled: CompiledModel, device: Device) -> Program:
