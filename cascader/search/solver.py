@@ -146,11 +146,13 @@ class Solver:
             yield from self.candidates.within(narrowest, least)
             for each in (*narrowest, *shortlist):  # without any weights
                 yield from self.candidates.within([each], self.candidates.least_bytes(each) or 0)
-        if budget_bytes >= UNLIMITED or self.rough_cycles(budget_bytes, terms) == inf:
+        if self.rough_cycles(budget_bytes, terms) == inf:
             return
         yield from self.candidates.within(shortlist, budget_bytes)
         yield from self._best_path(budget_bytes, terms.step_cycles)
         yield from self.candidates.within(self._mixes(shortlist, budget_bytes), budget_bytes)
+        if budget_bytes >= UNLIMITED:
+            return
         if self.candidates.can_buffer:
             for each, size in self._shortlists.leaving_room(budget_bytes, terms.step_cycles):
                 yield from self.candidates.within([each], size)

@@ -81,7 +81,8 @@ class Survey:
 
     def ends(self, budget_bytes: int) -> tuple[int, ...]:
         """The stages at which a striped cascade may end, and be of use in this budget."""
-        least = 0 if self._movable else budget_bytes * _NEGLIGIBLE_SHARE
+        # Beside dedicated SRAM, stripes save traffic in any budget.
+        least = 0 if self.problem.device.dedicated_sram else budget_bytes * _NEGLIGIBLE_SHARE
         return tuple(last for last in self._ends if self._with_weights[last] > least)
 
     def in_stripes(self, stage: Stage, rows: int, bands: int, buffered: bool) -> float:
