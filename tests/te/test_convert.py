@@ -53,6 +53,16 @@ def test_tvm_gives_litert_values_and_the_planner_the_same_frontier(tmp_path, lay
     assert cascader.plan(path, DEVICE).frontier == cascader.plan(original, DEVICE).frontier
 
 
+def test_pieces_of_16_bits_are_joined_as_they_are_stored(tmp_path):
+    model = ModelBuilder()
+    x = model.input((1, 3, 4, 8), "int16")
+    halved = model.op("QUANTIZE", [x], model.tensor(x.shape, "int16", x.scale * 2, 0))
+    original = model.save(tmp_path / "model.tflite", model.concatenate([x, halved]))
+    values = model.values(x.shape, "int16")
+    found = reference_output(converted(original, tmp_path), values)
+    np.testing.assert_array_equal(found, reference_output(original, values), strict=True)
+
+
 def _flattened(m):
     return m.dense(m.reshape(m.conv(m.input((1, 24, 10, 1)), 16), (1, -1)), 4)
 

@@ -177,6 +177,8 @@ class LayerWriter(Script):
                 )
             case layers.Concatenate(axis):
                 lone = (*shape[:axis], 1, *shape[axis + 1 :])
+                if result.dtype == "int16":  # which the runtimes copy, whatever its scale
+                    operands = [self._relabelled(piece, result) for piece in pieces]
                 stacked = [
                     name if len(piece.shape) == len(shape) else self.shaped(name, piece.shape, lone)
                     for name, piece in zip(operands, pieces, strict=True)
@@ -187,6 +189,15 @@ class LayerWriter(Script):
                 return False
         self.keep_quantization(pieces[0], result)
         return True
+
+    def _relabelled(self, x: Tensor, like: Tensor) -> Code:
+        """The stored values of `x` under another's quantisation, which its other readers keep."""
+        if quantization_of(x) == quantization_of(like):
+            return self.read(x)
+        name = self.fresh("reshape")
+        self.assign(name, "net.reshape", [self.read(x), str(name), tuple(x.shape)])
+        self.lines.append(call("net.quantized", [name], quantization(like)))
+        return name
 
     def _split(self, layer: Layer, operator: layers.Split) -> None:
         x, axis = layer.inputs[0], operator.axis
