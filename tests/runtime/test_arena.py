@@ -184,11 +184,14 @@ def test_the_scratch_of_cmsis_nn_is_counted(tmp_path, dtype, case, scratch_bytes
     assert scratch_bytes <= arena.cpu_bytes <= scratch_bytes + 544
 
 
-@pytest.mark.parametrize("make", ["npu_alone", "cpu_between", "cpu_after"])
-def test_a_driver_without_fast_memory_gives_the_same_results(tmp_path, make):
-    model, outputs = getattr(mixed_models, make)()
+@pytest.mark.parametrize("ends_on_cpu", [False, True])
+def test_a_driver_without_fast_memory_gives_the_same_results(tmp_path, ends_on_cpu):
+    model = ModelBuilder()
+    x = model.input((1, 16, 16, 8))
+    y = model.add(x, model.conv(model.conv(x, 64, 1), 8, 1))
+    outputs = [model.reduce("MEAN", y, [1]) if ends_on_cpu else y]
     plan = compiled(tmp_path, model, outputs, "ethos-u65-256", ignore_ops=("MEAN",)).plan
-    assert plan.device.dedicated_sram
+    assert plan.device.dedicated_sram and plan.summary.sram_bytes
     runs_as_the_original(tmp_path / "model.tflite", plan, has_fast_memory=False)
 
 

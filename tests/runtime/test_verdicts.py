@@ -92,9 +92,10 @@ def test_the_search_leaves_room_for_the_runtime():
 
 
 def test_with_dedicated_sram_one_figure_is_the_arena():
-    report = compiled(
-        saved(weights_on_both_sides), "--board", "nxp-imx93", "--json", "p.json"
-    ).stdout
+    model = ModelBuilder()
+    wide = model.conv(model.input((1, 32, 32, 8)), 64, 1)  # which is much faster in SRAM
+    path = model.save(Path("model.tflite"), model.conv(wide, 8, 1))
+    report = compiled(path, "--board", "nxp-imx93", "--json", "p.json").stdout
     plan = json.loads(Path("p.json").read_text())
     summary, parts = plan["summary"], plan["runtime"]["arena"]
     assert summary["sram_bytes"] > 0
