@@ -77,6 +77,7 @@ class Terms(NamedTuple):
     far: bool = True  # if not, a load may run only beside the cascade just before it
     step_cycles: float = 0  # a fine on every step, for the flash that its commands take
     paths: int = 8  # that are kept to each cut
+    striped: bool = True  # if not, every stage runs on its own and in one stripe
     caution: float = 0  # the bytes that a cascade must leave, for each byte of its own weights
 
 

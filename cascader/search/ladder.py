@@ -150,6 +150,18 @@ class Ladder:
         assert rung is not None
         return rung
 
+    @cached_property
+    def _unstriped(self) -> list[Rung]:
+        """If the fastest proposal has cascades, the fastest without: their gain may be an error."""
+        if all(
+            each.tiling.height == each.last - each.first == 0
+            for each in self._unlimited.proposal.schedule
+        ):
+            return []
+        terms = self._terms._replace(striped=False)
+        found = (Rung(s, p, terms) for s in self.solvers if (p := s.propose(UNLIMITED, terms)))
+        return [min(found, key=lambda each: each.cycles)]
+
     def _is_as_fast_as_any(self, rung: Rung) -> bool:
         return rung.cycles <= self._unlimited.cycles * (1 + WORTHWHILE_GAIN)
 
@@ -191,6 +203,7 @@ class Ladder:
         """The rungs from the budget down, while they could still beat the best."""
         if best.budget_bytes < 0:
             return
+        yield from self._unstriped
         high = edge_above(best.budget_bytes)
         upper = self.rung(high) if high < self._unlimited.sram_bytes else self._unlimited
         if upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high:

@@ -140,6 +140,8 @@ class Solver:
             attempt = attempt._replace(proposal=proposal, budget_bytes=budget)
 
     def _striped(self, budget_bytes: int, terms: Terms, is_crowded: bool) -> Iterator[Candidate]:
+        if not terms.striped:
+            return
         shortlist = self._shortlists.within(budget_bytes, terms.step_cycles)
         if is_crowded or self.rough_cycles(budget_bytes, terms) == inf:
             least, narrowest = self._shortlists.least
