@@ -138,3 +138,13 @@ def test_a_long_search_says_how_far_it_is(path):
         cascader.plan(path, DEVICE)
     assert {what for what, _, _ in heard} == {"Parts", "plans"}
     assert all(0 <= done < total for _, done, total in heard)
+
+
+def test_a_limit_gets_the_same_plan_with_and_without_the_curve(path, planner):
+    low, high = (planner.frontier[end].total_sram_bytes for end in (0, -1))
+    quick = cascader.Planner(path, DEVICE, curve=False)
+    for limit in (low, (2 * low + high) // 3, high - 16):
+        own, other = (choose_within(each, Limits(sram_bytes=limit)) for each in (quick, planner))
+        assert own.summary.total_sram_bytes <= limit
+        assert (own.steps, own.buffers, own.frontier) == (other.steps, other.buffers, ())
+    assert "points" not in vars(quick._frontier)

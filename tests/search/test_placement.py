@@ -1,10 +1,11 @@
 import random
-from itertools import combinations
+from itertools import combinations, permutations
 
 import pytest
 
 from cascader.lowering.claims import Claim, Sharing, live_bytes
 from cascader.lowering.placement import place
+from cascader.lowering.stacking import stacked
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -37,3 +38,27 @@ def test_one_that_can_only_go_down_says_that_room_ran_out():
     _, height, crowded_slot = chain_of_overlaps(below_bytes=64)
     assert height >= 1024 + 6 * 64
     assert crowded_slot is not None
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_stacked_buffers_meet_only_where_they_may(seed):
+    """A chain of maps, each with rings that may lie over the one before, beside long loads."""
+    chance, claims = random.Random(seed), [Claim(1024, 0, 0)]
+    for n in range(6):
+        source = max(2 * n - 1, 0)
+        leads = [16 * chance.randint(1, 16) for _ in range(4)]
+        claims.append(Claim(1024, n, n + 1, Sharing(source, *leads[:2])))
+        claims.append(Claim(256, n, n, Sharing(source, *leads[2:])))
+    claims += [Claim(16 * chance.randint(1, 9), n // 3, n // 2 + 1) for n in range(10)]
+    offsets, sides = stacked(claims, max(live_bytes(claims))), {}
+    for a, b in permutations(range(len(claims)), 2):
+        (size, first, last, sharing), other = claims[a], claims[b]
+        distance = offsets[a] - offsets[b]
+        if first > other.last or other.first > last or not -size < distance < other.size:
+            continue
+        if not (other.sharing and other.sharing.source == a):
+            assert sharing.source == b
+            may_run = -distance >= sharing[1], distance + size - other.size >= sharing[2]
+            sides.setdefault(first, []).append(may_run)
+    assert sides
+    assert all(any(map(all, zip(*born, strict=True))) for born in sides.values())
