@@ -28,6 +28,7 @@ _DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
 _PATHS = 8  # to each cut, for each level of effort
 _CAUTIONS = (0, 0.1, 1, 100)
+_HOPELESS = 1.25
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
 
@@ -187,16 +188,19 @@ class Ladder:
         return (each for rung in self._lowest for each in self._placed(rung))
 
     def _rung(self, budget_bytes: int) -> Rung | None:
-        rough = [inf]
-        for solver in self.solvers:  # one that is too slow with any SRAM needs no survey
-            is_hopeless = solver.rough_cycles(UNLIMITED, self._terms) > min(rough) * _RIVAL > 0
-            rough.append(inf if is_hopeless else solver.rough_cycles(budget_bytes, self._terms))
-        found = (
-            Rung(solver, proposal, self._terms)
-            for solver, cycles in zip(self.solvers, rough[1:], strict=True)
-            if cycles <= max(min(rough) * _RIVAL, min(rough))
-            and (proposal := solver.propose(budget_bytes, self._terms))
-        )
+        rough: dict[Solver, float] = {}
+        for solver in self.solvers:  # one that is far too slow with any SRAM needs no survey
+            least = min(rough.values(), default=inf)
+            if not solver.rough_cycles(UNLIMITED, self._terms) > least * _HOPELESS > 0:
+                rough[solver] = solver.rough_cycles(budget_bytes, self._terms)
+        found: list[Rung] = []
+        for solver in sorted(rough, key=rough.__getitem__):
+            # Rough cycles may err either way, so a rival must be behind by both measures.
+            to_beat = max(min(rough.values()), min((each.cycles for each in found), default=0))
+            if rough[solver] > max(to_beat * _RIVAL, to_beat):
+                break
+            if proposal := solver.propose(budget_bytes, self._terms):
+                found.append(Rung(solver, proposal, self._terms))
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     def _descent(self, best: _Best) -> Iterator[Rung]:
