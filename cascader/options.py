@@ -193,6 +193,8 @@ class SearchOptions(Struct, frozen=True, forbid_unknown_fields=True):
     ] = None
     # As in Vela's files, which then give wrong results if the driver has no fast memory.
     overlay_fast_memory: bool = False
+    # With dedicated SRAM, it holds every tensor that it may, whether or not that saves cycles.
+    fills_fast_memory: bool = False
 
     @property
     def packs_operands(self) -> bool:

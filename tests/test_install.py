@@ -47,7 +47,8 @@ def errors_without(modules, folder, *lines):
 
 @pytest.mark.parametrize("npu", ["ethos-u55-128", "ethos-u85-256"])
 def test_the_installed_vela_is_the_one_to_beat(net, tmp_path, npu):
-    said = run("vela", net, f"--accelerator-config={npu}", f"--output-dir={tmp_path}").output
+    flags = f"--accelerator-config={npu}", "--optimise=Size", f"--output-dir={tmp_path}"
+    said = run("vela", net, *flags).output
     assert "Cascader against Vela: SRAM" in said
     assert cascader.verify(net, tmp_path / "net_vela.tflite").bit_exact
 

@@ -154,7 +154,7 @@ def _about_flash(plan: Plan, limits: Limits) -> str:
 
 def _about_arena(plan: Plan) -> str:
     where = "to allocate" + " in DRAM" * plan.device.dedicated_sram
-    if plan.runtime is None:
+    if plan.runtime is None or plan.search.packs_operands:
         kept = plan.summary.kept_bytes
         apart = f"; inputs and outputs take {io:,} more" if (io := plan.summary.io_bytes) else ""
         return where + f"; the first {kept:,} must survive between runs" * bool(kept) + apart

@@ -29,6 +29,8 @@ def problems_of(graph: CascaderGraph, device: Device, options: SearchOptions) ->
         others.append(given)  # which may hide its loads better
     layouts = _layouts(best)
     spills = _spill_levels(best) if device.dedicated_sram else []
+    if spills and options.fills_fast_memory:
+        return [each.but(spill_bytes=spills[-1]) for each in (*layouts, *others)]
     return [*layouts, *others, *(layouts[-1].but(spill_bytes=level) for level in spills)]
 
 

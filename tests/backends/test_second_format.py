@@ -19,6 +19,20 @@ from tests.support.tosa_cases import sample_of
 
 FLAGS = ("--cop-format=COP2", "--separate-io-regions")
 PACKED = {"cop_format": "COP2", "separate_io_regions": True}
+# As Renesas describes the RZ/G3E: DRAM is as fast as SRAM, so no tensor gains by leaving it.
+FAST_DRAM = """
+[System_Config.Ethos_U55_Linux]
+core_clock=1e9
+axi0_port=Sram
+axi1_port=Dram
+Sram_clock_scale=1.0
+Dram_clock_scale=1.0
+[Memory_Mode.Dedicated]
+const_mem_area=Axi1
+arena_mem_area=Axi1
+cache_mem_area=Axi0
+arena_cache_size=249856
+"""
 
 
 def two_ways(model):
@@ -131,7 +145,9 @@ def test_velas_command_line_gets_our_plan(tmp_path):
     model = ModelBuilder()
     x = model.conv(model.depthwise(model.conv(model.input((1, 24, 22, 3)), 32)), 16, 1)
     path = model.save(tmp_path / "net.tflite", x)
-    said = run("vela", path, *FLAGS, "--optimise=Size", f"--output-dir={tmp_path}").output
+    (ini := tmp_path / "board.ini").write_text(FAST_DRAM)
+    system = f"--config={ini}", "--system-config=Ethos_U55_Linux", "--memory-mode=Dedicated"
+    said = run("vela", path, *FLAGS, *system, "--optimise=Size", f"--output-dir={tmp_path}").output
     assert "Cascader against Vela" in said
     [(payload, *_)] = layout_of((tmp_path / "net_vela.tflite").read_bytes())
     assert read_payload(payload).packed_operands

@@ -8,7 +8,7 @@ bytes and by our cycle model.
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -126,13 +126,15 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
 
 
 def _searches(search: SearchOptions, velas: Measured) -> Iterator[SearchOptions]:
-    """The search keeps all inputs or none. If Vela keeps only some, ours may do so by itself."""
+    """The search keeps all inputs or none. If Vela keeps only some, ours may do so by itself.
+
+    It also spends DRAM freely, where Vela's file may have left the firmware with next to none.
+    """
     kept, inputs = len(velas.kept_inputs), len(velas.compiled.inputs)
-    for effort in _EFFORTS:
-        if kept < inputs:
-            yield replace(search, effort=effort)
-        if kept:
-            yield replace(search, effort=effort, keep_inputs=True)
+    keeps = [False] * (kept < inputs) + [True] * bool(kept)
+    fills = [False, True] if velas.compiled.dedicated_sram else [False]
+    for effort, fill, keep in product(_EFFORTS, fills, keeps):
+        yield replace(search, effort=effort, keep_inputs=keep, fills_fast_memory=fill)
 
 
 def _device(request: VelaRequest, folder: VelaFolder) -> Device:
