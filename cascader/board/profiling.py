@@ -24,7 +24,9 @@ from cascader.program.plan_file import Entry, Plan
 from cascader.program.steps import Program
 from cascader.program.timeline import time_program
 
-Outcome = Literal["right", "wrong", "refused", "hung", "unknown"]
+Outcome = Literal[
+    "right", "wrong", "refused", "hung", "unknown", "skipped"
+]  # the last is the CPU's
 
 
 class WrittenRange(Entry, frozen=True):
@@ -114,25 +116,28 @@ def profile_of(plan: Plan, evidence: Evidence) -> Profile:
         counted_cycles(evidence, trial_of(n), calls_in(each)) for n, each in enumerate(programs)
     )
     measured = _without_stops(plan, programs[:-1], counted, unbroken)
+    is_crossed = plan.device.ports is not None and plan.device.ports.cache == "axi1"
     word, cascades = plan.device.npu.port_bytes, []
     for number, (cascade, timeline) in enumerate(zip(plan.cascades, timelines, strict=True)):
         beats = [reading[-3:] for reading in evidence.readings(trial_of(number))]
         traffic = [round(word * fmean(port)) for port in zip(*beats, strict=True)]
+        outcome = outcome_of(evidence, trial_of(number))
+        estimated = timeline.beats[::-1] if is_crossed else timeline.beats
         cascades.append(
             CascadeProfile(
                 cascade=number,
                 parts=cascade.parts,
                 layers=_layers(plan, number),
-                outcome=outcome_of(evidence, trial_of(number)),
+                outcome=outcome if calls_in(programs[number]) or outcome != "right" else "skipped",
                 bound=_bound(plan, number),
                 estimated_cycles=cascade.cycles,
                 measured_cycles=_rounded(measured[number]),
                 stopped_cycles=_rounded(counted[number]),
-                estimated_traffic=PortBytes(*(word * timeline.beats.ravel()[:3]).tolist()),
+                estimated_traffic=PortBytes(*(word * estimated.ravel()[:3]).tolist()),
                 measured_traffic=PortBytes(*traffic) if traffic else None,
             )
         )
-    wrong = next((each for each in cascades if each.outcome not in ("right", "unknown")), None)
+    wrong = next((each for each in cascades if each.outcome in OUTCOMES), None)
     cost, known = call_cost(evidence), [each for each in counted if each is not None]
     return Profile(
         model=plan.model.name,

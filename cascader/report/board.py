@@ -58,7 +58,8 @@ def profile_headline(profile: Profile) -> str:
         )
     if profile.problems:
         return f"{profile.model}: {counted(len(profile.problems), 'problem')}"
-    return f"{profile.model} is right on the board, in all {len(profile.cascades)} cascades"
+    checked = sum(each.outcome == "right" for each in profile.cascades)
+    return f"{profile.model} is right on the board, in the NPU's {counted(checked, 'cascade')}"
 
 
 def timing_sentences(profile: Profile) -> Iterator[str]:
@@ -68,7 +69,7 @@ def timing_sentences(profile: Profile) -> Iterator[str]:
             f" {measured / profile.estimated_cycles:.2f} times the estimate of"
             f" {profile.estimated_cycles:,}."
         )
-    if profile.stopping_cycles is not None:
+    if profile.stopping_cycles:
         yield (
             f"The probe's stops after each cascade added {profile.stopping_cycles:,}, which are"
             " taken out below."

@@ -29,9 +29,10 @@ def model(tmp_path_factory):
     return builder.save(tmp_path_factory.mktemp("model") / "model.tflite", builder.conv(x, 16))
 
 
-@pytest.mark.parametrize("npu", ["ethos-u55-64", "ethos-u85-2048"])
-def test_it_has_every_proven_combination_and_no_other_in_256_kib(npu):
-    probe, own = cascader.probe(device=npu), as_device(npu).npu
+@pytest.mark.parametrize("choice", [{"board": "himax-we2"}, {"name": "ethos-u85-2048"}])
+def test_it_has_every_proven_combination_and_no_other_in_256_kib(choice):
+    config = EthosuDeviceConfig(**choice)
+    probe, own = cascader.probe(device=config), config.device.npu
     programs = (each.exercise.program for each in probe.examination.specimens.values())
     used = {combination for each in programs for _, combination in combinations_by_step(own, each)}
     assert used == set(proven_on(own)) <= proven_set(own)
@@ -112,8 +113,8 @@ def without_specimens(examined, board, **faults):
 
 
 @pytest.mark.filterwarnings("ignore:The log is incomplete")
-@pytest.mark.parametrize("board", ["himax-we2", "nxp-imx93"])
-def test_hidden_figures_are_recovered(examined, model, board):
+def test_hidden_figures_are_recovered(examined, model):
+    board = "nxp-imx93"  # which writes to both of its memories
     vendor = examined(board).device
     truth = hidden(vendor, random.Random(board))
     log = without_specimens(examined, board, device=truth, noise=0.02)

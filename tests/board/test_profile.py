@@ -144,7 +144,10 @@ def test_a_fault_of_the_unbroken_run_alone_is_reported(probed):
 )
 def test_every_kind_of_plan_can_be_probed(tmp_path, flags):
     probed = Probed(tmp_path, *flags, on_cpu=True)
-    assert probed.profile(probed.log())[0]["measured_cycles"] == probed.plan.summary.cycles
+    found, _ = probed.profile(probed.log())
+    assert found["measured_cycles"] == probed.plan.summary.cycles
+    skipped = [each["parts"] for each in found["cascades"] if each["outcome"] == "skipped"]
+    assert all([part.id] in skipped for part in probed.plan.fallbacks)
     last = max(n for n, cascade in enumerate(probed.plan.cascades) if cascade.cycles)
     assert probed.profile(faulty(probed, last, idle), status=1)[0]["first_wrong"]["cascade"] == last
 

@@ -168,11 +168,11 @@ const cascadeEntries = (plan) => (plan.cascades.length ? [["Parts that run inter
 // Parts lie along a line. Edges that skip some arch above it; bars below it show their cycles.
 function drawGraph(plan) {
   const LINE = 62, BARS = 40, svg = emptied("graph"), room = svg.parentNode.clientWidth;
-  const pitch = Math.min(56, Math.max(12, (room - 40) / plan.parts.length));
+  const pitch = Math.min(56, Math.max(15, (room - 80) / plan.parts.length));
   const x = (place) => 4 + (place + 0.5) * pitch;
   const places = new Map(plan.parts.map((part, place) => [part.id, place]));
-  svg.setAttribute("width", Math.max(room, x(plan.parts.length) + 30));
-  svg.setAttribute("height", LINE + BARS + 90);
+  svg.setAttribute("width", Math.max(room, x(plan.parts.length) + 45));
+  svg.setAttribute("height", LINE + BARS + 130);
   for (const { first, last, parts, sramBytes, ending } of plan.cascades) {
     const width = (last - first + 1) * pitch - 2, left = x(first) - pitch / 2 + 1;
     const band = add(svg, "rect", { class: "cascade", x: left, y: 1, width, height: LINE + BARS + 14, rx: 6 });
@@ -197,7 +197,7 @@ function drawGraph(plan) {
     }
     if (part.op === plan.parts[place - 1]?.op && part.name.includes("#")) return; // one layer
     const turned = `translate(${x(place) - 3} ${LINE + BARS + 22}) rotate(65)`;
-    add(svg, "text", { transform: turned }, part.op.length > 11 ? `${part.op.slice(0, 9)}…` : part.op);
+    add(svg, "text", { transform: turned }, part.op.length > 16 ? `${part.op.slice(0, 14)}…` : part.op);
   });
   const targets = [["on the NPU", "npu"], ["on the CPU", "cpu"], ["a view, which costs nothing", "inline"]];
   const used = targets.filter(([, target]) => plan.parts.some((part) => part.target === target));
