@@ -42,7 +42,7 @@ def model_of(path):
 @pytest.fixture
 def other_compiler(monkeypatch):
     """One to which every step costs the same, and whose rewrites have other thresholds."""
-    monkeypatch.setattr(prices, "_cycles", lambda *_: 1000)
+    monkeypatch.setattr(prices, "_cycles", lambda *_, **__: 1000)
     monkeypatch.setattr(transposing, "_WORTHWHILE", 0)
     for module, name in [
         (packing, "_FEW_PIXELS"),

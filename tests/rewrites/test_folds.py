@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
-import cascader
+from cascader.commands.planning import Planner
+from cascader.options import REWRITES, ReadOptions
 from tests.support.on_npu import DTYPES, exact_parts
+from tests.support.plans import DEVICE
 from tests.support.tflite_models import ModelBuilder
 
 
@@ -40,7 +42,9 @@ def test_stacking_saves_a_quarter_of_the_cycles_and_needs_one_more_row(tmp_path)
     model = ModelBuilder()
     y = model.conv(model.input((1, 49, 10, 1)), 64, (10, 4), 2)
     path = model.save(tmp_path / "model.tflite", y)
-    stacked, plain = (cascader.plan(path, "ethos-u55-256", **o) for o in ({}, {"rewrites": ()}))
+    stacked, plain = (
+        Planner(path, DEVICE, ReadOptions(rewrites=r)).choose() for r in (REWRITES, ())
+    )
     assert stacked.summary.cycles < 0.75 * plain.summary.cycles
     assert stacked.frontier[0].sram_bytes <= plain.frontier[0].sram_bytes + 128
 

@@ -42,10 +42,11 @@ def test_a_cascade_passes_through_packed_pixels(tmp_path):
     assert smallest.summary.sram_bytes < 48 * 48 * 4
 
 
-def test_the_smallest_plan_keeps_pixels_that_a_ring_needs_in_bricks(tmp_path):
+def test_a_lean_graph_keeps_pixels_that_a_ring_needs_in_bricks(tmp_path):
     model = ModelBuilder()
     x = model.conv(model.input((1, 192, 32, 1)), 4)
     y = model.max_pool(model.add(x, model.depthwise(x)), 3, 3)
-    smallest, *_, fastest = verified_frontier(model.save(tmp_path / "m.tflite", y))
-    assert (smallest.model.options.leanness, fastest.model.options.leanness) == (2, 0)
+    fast, lean = (exact_parts(model, y, leanness=level)[0].task.write.shape for level in (0, 2))
+    assert (fast, lean) == ((192, 16, 8), (192, 32, 4))
+    smallest, *_ = verified_frontier(model.save(tmp_path / "m.tflite", y))
     assert smallest.summary.sram_bytes < 192 * 32 * 4

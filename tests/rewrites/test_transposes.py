@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import cascader
+from cascader.commands.planning import Planner
+from cascader.options import REWRITES, ReadOptions
 from tests.support.on_npu import DTYPES, exact_parts
+from tests.support.plans import DEVICE
 from tests.support.tflite_models import ModelBuilder
 
 SHAPES = [
@@ -43,6 +46,6 @@ def test_planes_become_pixels_in_under_two_cycles_each(tmp_path):
     model = ModelBuilder()
     image = model.transpose(model.input((1, 3, 64, 64)), (0, 2, 3, 1))
     path = model.save(tmp_path / "model.tflite", image)
-    tiled, plain = (cascader.plan(path, "ethos-u55-256", **o) for o in ({}, {"rewrites": ()}))
+    tiled, plain = (Planner(path, DEVICE, ReadOptions(rewrites=r)).choose() for r in (REWRITES, ()))
     assert tiled.summary.cycles < 2 * 3 * 64 * 64 < plain.summary.cycles / 3
     assert cascader.verify(path, tiled).bit_exact

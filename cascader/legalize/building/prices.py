@@ -46,15 +46,19 @@ def conv_cycles(
 
 
 def copy_cycles(device: Device, dtype: str, shape: Shape, pitches: tuple[int, int]) -> float:
-    """`pitches` are the elements from one pixel to the next, as read and as written."""
+    """`pitches` are the elements from one pixel to the next, as read and as written.
+
+    Such copies come in runs in which none waits for another, so each starts as the last one ends.
+    """
     maps = (Operand(Memory.SRAM, Layout.NHWC, each * ELEMENT_BYTES[dtype]) for each in pitches)
     read, written = maps
     copy = Operation(Kind.AVERAGE_POOL, dtype, dtype, output_scale=UNIT)
-    return _cycles(device, Job(copy, shape.depth, read, written), shape)
+    return _cycles(device, Job(copy, shape.depth, read, written), shape, waits=False)
 
 
-def _cycles(device: Device, job: Job, shape: Shape) -> float:
+def _cycles(device: Device, job: Job, shape: Shape, *, waits: bool = True) -> float:
     try:
-        return best_blocks(device, job, [shape])[0].cycles
+        (block,) = best_blocks(device, job, [shape])
     except InputError:  # no block fits, so the form is no choice
         return math.inf
+    return block.cycles if waits else max(block.pace.head, block.pace.body)
