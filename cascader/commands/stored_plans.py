@@ -1,19 +1,18 @@
 """Makes a stored plan fit for a board: as it is, mended, or planned again in the same SRAM."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from cascader.backends.pauses import call_lengths
 from cascader.backends.safety import mended, unsafe_steps
+from cascader.commands.bounded_calls import with_parts_retimed
 from cascader.commands.choosing import choose_within
 from cascader.commands.planning import Planner, unproven_note
 from cascader.commands.verifying import opened
 from cascader.device.memory import Memory
 from cascader.errors import LimitError
 from cascader.files import StrPath
-from cascader.integers import Ints
 from cascader.judgement import judge, needed_sram_bytes
 from cascader.limits import Limits
 from cascader.migrations.plans import Obsolete, check_runnable
@@ -75,22 +74,7 @@ def _count_other_waits(first: Program, second: Program) -> int:
 
 def _timed_again(plan: Plan, program: Program) -> Plan:
     """With other waits, which change only cycles and commands."""
-    timeline, positions = time_program(program, plan.device), defaultdict(list)
-    for position, step in enumerate(program.steps):
-        positions[step.part].append(position)
-
-    def total(column: Ints, parts: Iterable[int]) -> int:
-        return sum(int(column[positions[part]].sum()) for part in parts)
-
-    parts = tuple(
-        replace(
-            part,
-            cycles=part.cycles if part.target == "cpu" else total(timeline.charged, [part.id]),
-            command_bytes=total(timeline.command_bytes, [part.id]),
-        )
-        for part in plan.parts
-    )
-    cascades = tuple(replace(c, cycles=total(timeline.charged, c.parts)) for c in plan.cascades)
+    timeline = time_program(program, plan.device)
     command_bytes = int(timeline.command_bytes.sum())
     summary = replace(
         plan.summary,
@@ -98,8 +82,9 @@ def _timed_again(plan: Plan, program: Program) -> Plan:
         command_bytes=command_bytes,
         flash_bytes=program.extent_bytes(Memory.FLASH) + command_bytes,
         read_bytes=int(timeline.read_bytes.sum()),
+        longest_call_cycles=max(call_lengths(program.steps, timeline, plan.device), default=0),
     )
-    return replace(plan, summary=summary, parts=parts, cascades=cascades, steps=program.steps)
+    return with_parts_retimed(replace(plan, summary=summary, steps=program.steps))
 
 
 def _planned_again(
