@@ -78,6 +78,7 @@ class Terms(NamedTuple):
     step_cycles: float = 0  # a fine on every step, for the flash that its commands take
     paths: int = 8  # that are kept to each cut
     striped: bool = True  # if not, every stage runs on its own and in one stripe
+    is_tight: bool = False  # if so, loads give way where their true sizes exceed the samples'
     caution: float = 0  # the bytes that a cascade must leave, for each byte of its own weights
 
 

@@ -27,7 +27,7 @@ _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly
 _DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
 _PATHS = 8  # to each cut, for each level of effort
-_CAUTIONS = (0, 0.1, 1, 100)
+_CAUTIONS = (0, 0.1, 0.5, 2, 100)
 _HOPELESS = 1.25
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
@@ -172,7 +172,7 @@ class Ladder:
         rungs = []
         solvers = [each for each in self.solvers if each.least_bytes == self.least_bytes]
         for caution, solver in product(_CAUTIONS, solvers):
-            terms = self._terms._replace(caution=caution)
+            terms = self._terms._replace(is_tight=True, caution=caution)
             proposal = solver.propose(self.least_bytes, terms)
             assert proposal is not None
             rungs.append(Rung(solver, proposal, terms))

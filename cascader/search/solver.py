@@ -13,6 +13,7 @@ from cascader.schedule.problem import Problem
 from cascader.search import cuts
 from cascader.search.candidates import Candidates, Stretch
 from cascader.search.cuts import Candidate, Proposal, Terms
+from cascader.search.outcome import WORTHWHILE_GAIN
 from cascader.search.refinement import Refinement
 from cascader.search.shortlist import Shortlists
 from cascader.search.survey import Survey
@@ -82,6 +83,11 @@ class Solver:
         )
         flat = list(chain.from_iterable(passes))
         exact, starts = cuts.paced(flat, budget, terms)
+        promised = max([proposal.sram_bytes, *(each.sram_bytes for each in flat)])
+        if exact.sram_bytes > promised:
+            within, its_starts = cuts.paced(flat, promised, terms)
+            if terms.is_tight or within.cycles <= exact.cycles * (1 + WORTHWHILE_GAIN):
+                exact, starts = within, its_starts
         bookings, start = [], iter(starts)
         for last, each in enumerate(flat):
             buffered = each.cascade.buffered
