@@ -67,11 +67,13 @@ def test_an_input_that_nothing_reads_gives_way(tmp_path):
     assert verified(path, kept).summary.sram_bytes == 32 + 16 + 64
 
 
+@pytest.mark.parametrize("is_split", [False, True])
 @pytest.mark.parametrize("per_channel", [False, True])
-def test_gates_are_made_one_at_a_time(tmp_path, per_channel):
+def test_gates_are_made_one_at_a_time(tmp_path, per_channel, is_split):
     model = ModelBuilder()
     gates = model.dense(model.input((1, 16)), 48, per_channel=per_channel)
-    a, b, c = (model.slice(gates, np.s_[:, start : start + 16]) for start in (0, 16, 32))
+    slices = (model.slice(gates, np.s_[:, start : start + 16]) for start in (0, 16, 32))
+    a, b, c = model.split(gates, 3) if is_split else slices
     path = model.save(tmp_path / "model.tflite", model.add(model.add(a, b), c))
     together = cascader.Planner(path, DEVICE, ReadOptions(rewrites=rewrites_but("split-gates")))
     assert together.smallest().summary.sram_bytes == 16 + 48

@@ -10,13 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.draft import Draft
-from cascader.operators.layers import Dense, Reshape, Slice
+from cascader.operators.layers import Dense, Reshape, Slice, Split
 from cascader.options import Leanness
 
 _WORTHWHILE = 0.25  # of the largest feature map
@@ -34,16 +35,18 @@ def split_gates(draft: Draft) -> None:
     instead: dict[Layer, list[Layer]] = {}
     for dense in (each for each in draft.layers if _can_split(each) and each not in draft.fixed):
         after = list(_users(dense.outputs[0], readers))
-        cuts = [each for each in after if not isinstance(each.operator, Reshape)]
+        cuts = {each: _slices(each) for each in after if not isinstance(each.operator, Reshape)}
+        slices = [each for own in cuts.values() for each in own]
         passed_on = (each.outputs[0] for each in (dense, *after) if each not in cuts)
         if (
-            len(cuts) > 1
+            len(slices) > 1
             and dense.outputs[0].size >= least_bytes
-            and all(_takes_features(each, dense) for each in cuts)
+            and all(_takes_features(each, dense) for each in slices)
             and not any(tensor in draft.network.outputs for tensor in passed_on)
         ):
             instead |= {each: [] for each in (dense, *after)}
-            instead |= {cut: list(_piece(dense, cut)) for cut in cuts}
+            for cut, own in cuts.items():
+                instead[cut] = [layer for each in own for layer in _piece(dense, each)]
     if instead and draft.is_lean(Leanness.RESTRUCTURED):
         draft.revise([new for layer in draft.layers for new in instead.get(layer, [layer])])
 
@@ -65,12 +68,29 @@ def _users(tensor: Tensor, readers: _Readers) -> Iterator[Layer]:
             yield from _users(layer.outputs[0], readers)
 
 
+def _slices(layer: Layer) -> list[Layer]:
+    """A split of the last axis as a slice for each result, and any other layer as it is."""
+    split, source = layer.operator, layer.inputs[0]
+    if not (isinstance(split, Split) and source and split.axis == len(source.shape) - 1):
+        return [layer]
+    rows, steps = tuple(source.shape[:-1]), (1,) * len(source.shape)
+    runs = zip(layer.outputs, accumulate(split.sizes, initial=0), split.sizes, strict=False)
+    return [
+        replace(
+            layer,
+            operator=Slice((0,) * len(rows) + (start,), (*rows, size), steps),
+            outputs=(result,),
+        )
+        for result, start, size in runs
+    ]
+
+
 def _takes_features(layer: Layer, dense: Layer) -> bool:
     """Whether it takes a run of the dense layer's features, in all of its rows."""
     cut, source = layer.operator, layer.inputs[0]
     if not isinstance(cut, Slice) or source is None or layer.outputs[0].is_variable:
         return False
-    keeps_rows = cut.size[:-1] == tuple(source.shape[:-1]) and {*cut.step} == {1}
+    keeps_rows = cut.size[:-1] == tuple(source.shape[:-1]) and {*cut.step} == {1} and all(cut.size)
     return keeps_rows and source.shape[-1] == dense.outputs[0].shape[-1]
 
 
