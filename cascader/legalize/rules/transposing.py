@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cascader.device.description import Device
+from cascader.device.memory import Memory
 from cascader.legalize.building import prices
 from cascader.legalize.building.builder import Builder
 from cascader.legalize.building.strided import Strided, rows_as_map
@@ -67,18 +68,27 @@ class MatrixTiles(NamedTuple):
         return self.row.write != self.down or strides != sorted(strides, reverse=True)
 
     def cycles(self, device: Device, elements: int, dtype: str) -> float:
-        *outer, height, width = sorted([1, 1, *(axis.extent for axis in self.grid)])
-        repeats, area = math.prod(outer), self.across * self.down
-        lines = [(self.down, self.across)] * self.gathers + [
-            (self.across, self.down)
-        ] * self.scatters
-        if repeats * (1 + sum(count for count, _ in lines)) > _MOST_COPIES:
+        grid = [_Axis(1, 0, 0), _Axis(1, 0, 0), *self.grid]
+        longest = sorted(sorted(range(len(grid)), key=lambda n: grid[n].extent)[-2:])
+        rows, columns = (grid[n] for n in longest)  # of each step; the other axes repeat it
+        height, width, area = rows.extent, columns.extent, self.across * self.down
+        repeats = math.prod(axis.extent for axis in grid) // (height * width)
+        # Tiles are ours, and pass through SRAM. What is transposed may lie in a slower arena.
+        gather = self.down, self.across, (columns.read or area, area), (device.arena, Memory.SRAM)
+        scatter = self.across, self.down, (area, columns.write or area), (Memory.SRAM, device.arena)
+        lines = [gather] * self.gathers + [scatter] * self.scatters
+        if repeats * (1 + sum(line[0] for line in lines)) > _MOST_COPIES:
             return math.inf
         reorder, tiles = Operation(Kind.CONV, dtype, dtype), Shape(height, width, area)
-        cycles = prices.conv_cycles(device, reorder, area, tiles, in_nhwc=True)
-        for count, run in lines:
+        read, written = (
+            Memory.SRAM if own else device.arena for own in (self.gathers, self.scatters)
+        )
+        cycles = prices.conv_cycles(
+            device, reorder, area, tiles, in_nhwc=True, memories=(read, written)
+        )
+        for count, run, pitches, memories in lines:
             line = Shape(height, width, run)
-            cycles += count * prices.copy_cycles(device, dtype, line, (area, area))
+            cycles += count * prices.copy_cycles(device, dtype, line, pitches, memories)
         left_over = elements - repeats * tiles.elements
         strips = left_over * _element_cycles(device, dtype)
         return repeats * cycles + area * area * _WEIGHT_CYCLES + strips
@@ -86,7 +96,8 @@ class MatrixTiles(NamedTuple):
 
 def _element_cycles(device: Device, dtype: str) -> float:
     """For each element of a plain copy, which takes them one at a time."""
-    return prices.copy_cycles(device, dtype, _SAMPLE, (1, _SHORT_AXIS)) / _SAMPLE.elements
+    memories = device.arena, device.arena
+    return prices.copy_cycles(device, dtype, _SAMPLE, (1, _SHORT_AXIS), memories) / _SAMPLE.elements
 
 
 def tiling_for(builder: Builder, source: Strided, destination: Strided) -> MatrixTiles | None:
