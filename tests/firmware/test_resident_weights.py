@@ -7,8 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 import cascader
+from cascader.commands.choosing import choose_within
 from cascader.commands.planning import Planner
 from cascader.device.memory import Memory
+from cascader.limits import Limits
 from cascader.options import SearchOptions
 from cascader.program.steps import COMMANDS_BUFFER
 from tests.support import sample_models
@@ -59,6 +61,8 @@ def test_no_budget_is_slower_than_without_or_than_a_smaller_one(path, planner):
     for budget, summary in zip(budgets, plans, strict=True):
         assert summary.sram_bytes <= budget
         assert summary.cycles <= plain.choose(budget).summary.cycles
+    for limit in budgets[1:]:
+        assert choose_within(planner, Limits(sram_bytes=limit)).summary.arena_bytes <= limit
     assert 0 < plans[len(plans) // 2].kept_bytes < plans[-1].kept_bytes
 
 

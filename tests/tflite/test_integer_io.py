@@ -40,7 +40,7 @@ def test_the_float_tensors_are_gone_and_the_scale_is_printed(float_ended):
 
 
 def test_the_advice_gives_the_sram_of_the_plan_with_the_flag(float_ended):
-    least = plan_of(float_ended, "--integer-io")["frontier"][0]["sram_bytes"]
+    least = plan_of(float_ended, "--integer-io")["frontier"][0]["total_sram_bytes"]
     shown = words(run("plan", float_ended).output)
     assert f"with --integer-io the smallest plan takes {least / 1024:.1f} KiB" in shown
 

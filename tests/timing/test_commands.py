@@ -122,7 +122,10 @@ def test_a_small_model_pays_for_the_commands_that_velas_estimate_leaves_out(by_h
 
 def test_inspect_gates(by_hand, tmp_path):
     row, compiled = by_hand
-    sram, report = round(float(row["sram_memory_used"]) * 1024), tmp_path / "report.json"
+    report = tmp_path / "report.json"
+    found = json.loads(cascader("inspect", compiled, "--json", "-").stdout)["summary"]
+    sram = found["arena_bytes"]
+    assert sram > round(float(row["sram_memory_used"]) * 1024)
     cascader("inspect", compiled, "--sram", sram, "--max-latency", "1s", "--max-flash", "1MiB")
     for flag, limit in (("--sram", sram - 1), ("--max-latency", "1us"), ("--max-flash", 100)):
         result = cascader("inspect", compiled, flag, limit, "--json", report, status=3)
