@@ -7,6 +7,9 @@ import pytest
 
 import cascader
 from cascader.checker.evaluation import evaluate
+from cascader.device.config import as_device
+from cascader.frontends.loader import load_graph
+from cascader.options import ReadOptions
 from cascader.program.steps import NpuStep
 from tests.support.on_npu import DTYPES, every_value, reason
 from tests.support.tflite_checks import graph_of
@@ -101,7 +104,9 @@ def test_a_quantised_quotient_is_within_a_step_of_tflites(model, tmp_path):
     x = model.input(SHAPE)
     divisors = model.constant(np.arange(20) * 4 - 37, "int8", 0.05)
     path = model.save(tmp_path / "model.tflite", model.op("DIV", [x, divisors], model.like(x)))
-    result = cascader.verify(path, cascader.plan(path, "ethos-u85-256", strict=True))
+    device = as_device("ethos-u85-256")
+    assert "bit-exact" in cascader.plan(path, device).fallbacks[0].reason
+    result = cascader.verify(path, cascader.plan(load_graph(path, device, ReadOptions()), device))
     (difference,) = result.differences
     assert difference.greatest <= 1
     assert "reciprocal" in difference.reason

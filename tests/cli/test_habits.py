@@ -143,6 +143,7 @@ def test_every_option_has_a_flag():
         "rewrites",
         "leanness",
         "overlay_fast_memory",
+        "fills_fast_memory",
         "for_generated_c",
     }  # which a plan records, and no user chooses
     assert names >= {*ReadOptions.__struct_fields__, *SearchOptions.__struct_fields__}
