@@ -24,7 +24,9 @@ from cascader.search.solver import UNLIMITED, Solver
 
 _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
-_DOUBT = 0.01  # of an estimate, by which a plan may turn out faster
+# How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
+# cancel among many, and timing a few more plans of few stages costs little.
+_DOUBTS = {16: 0.06, 48: 0.02, inf: 0.01}
 _RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
 _PATHS = 8  # to each cut, for each level of effort
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
@@ -60,8 +62,8 @@ NOTHING = Beside()
 class _Best:
     """The fastest outcome so far within a limit."""
 
-    def __init__(self, limit_bytes: int, beside: Beside = NOTHING) -> None:
-        self._limit_bytes, self._beside = limit_bytes, beside
+    def __init__(self, limit_bytes: int, beside: Beside = NOTHING, doubt: float = 0) -> None:
+        self._limit_bytes, self._beside, self._doubt = limit_bytes, beside, doubt
         self.budget_bytes = limit_bytes - beside.least_bytes
         self.outcome: Outcome | None = None
 
@@ -70,7 +72,7 @@ class _Best:
         return int(self.budget_bytes * (1 + _OVERSIZE)) + 2 * ALIGNMENT
 
     def may_lose_to(self, estimated_cycles: float) -> bool:
-        return not self.outcome or estimated_cycles * (1 - _DOUBT) < self.outcome.cycles
+        return not self.outcome or estimated_cycles * (1 - self._doubt) < self.outcome.cycles
 
     def offer(self, outcome: Outcome) -> None:
         best = self.outcome
@@ -87,6 +89,8 @@ class _Best:
 class Ladder:
     def __init__(self, solvers: Sequence[Solver], options: SearchOptions, step_cycles: float = 0):
         self.solvers = solvers
+        stages = len(solvers[0].problem.stages)
+        self._doubt = next(doubt for most, doubt in _DOUBTS.items() if stages <= most)
         self._terms = Terms("prefetch" not in options.without, step_cycles, _PATHS * options.effort)
         self.rung = cache(self._rung)
         self._encoded = cache(lambda rung: rung.solver.encoded(rung.proposal, rung.terms))
@@ -96,7 +100,7 @@ class Ladder:
         self._timed = cache(timed)
 
     def within(self, limit_bytes: int, beside: Beside = NOTHING) -> Outcome | None:
-        best = _Best(limit_bytes, beside)
+        best = _Best(limit_bytes, beside, self._doubt)
         for rung in self._descent(best):
             for outcome in self._outcomes(rung, best):
                 best.offer(outcome)
