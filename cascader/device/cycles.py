@@ -40,6 +40,7 @@ from cascader.operators.npu import Kind
 
 TYPICAL_COMMAND_BYTES = 96  # assumed for a step until its commands are known
 _CHAINED_COMMAND_BYTES = 160  # for each operation of a chain, whose inputs are all stated anew
+_LONG_LOAD_BYTES = 1 << 14
 _WORTH_A_FORMAT = 0.97  # of the cycles with standard weights, which mostly take less flash
 
 
@@ -230,6 +231,12 @@ def dma_pace(device: Device, source: Memory, destination: Memory | None, length_
     moving = max(*(port_cycles(transfers, p) for p in ports), *(each.cycles for each in transfers))
     busy = (float(sum(each.bus_cycles for each in transfers if each.port == p)) for p in ports)
     return Pace(sum(each.latency_cycles for each in transfers), ceil(float(moving)), 0, *busy)
+
+
+def crowding(device: Device, sram_share: float) -> float:
+    """The share of its time that a kernel loses beside a load, if it uses so much of the SRAM."""
+    load = dma_pace(device, Memory.FLASH, Memory.SRAM, _LONG_LOAD_BYTES)
+    return min(max(float(load.sram_cycles / load.body) + sram_share - 1, 0), 0.5)
 
 
 def dma_cycles(

@@ -10,6 +10,7 @@ from cascader.device.cycles import (
     best_blocks,
     block_beside,
     command_cost,
+    crowding,
 )
 from cascader.device.job import Dataflow
 from cascader.device.pace import Pace, bus_share, head_start
@@ -124,9 +125,8 @@ class Runs:
             block.pace.external_cycles + command_cost(device, TYPICAL_COMMAND_BYTES)[0].bus_cycles
         )
         paced = block.cycles - head_start(block.pace, block.pace, 1)
-        return StageWork(
-            stripe, block, slices, max(sizes, default=0), bus_share(paced, busy), smaller
-        )
+        share = bus_share(paced, busy) / (1 - crowding(device, block.pace.sram_cycles / paced))
+        return StageWork(stripe, block, slices, max(sizes, default=0), share, smaller)
 
 
 def _rings_fit(inner: Interleaving, outer: Interleaving) -> bool:

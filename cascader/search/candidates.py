@@ -9,11 +9,12 @@ from cascader.device.cycles import (
     TYPICAL_COMMAND_BYTES,
     best_blocks,
     command_cost,
+    crowding,
     dma_cycles,
     dma_pace,
 )
 from cascader.device.job import Job
-from cascader.device.memory import BRICK, Layout, Memory
+from cascader.device.memory import ALIGNMENT, BRICK, Layout, Memory
 from cascader.device.pace import bus_share
 from cascader.device.timing import SharedBanks
 from cascader.integers import ceil_div, round_up
@@ -42,7 +43,6 @@ from cascader.search.tilings import may_turn
 _SMALL_FILTER_BYTES = 16 * 1024
 _NEAR_BEST = 1.01
 _OPENING_BYTES = 300  # the commands of a stream's first step, which sets every register
-_LONG_LOAD_BYTES = 1 << 14
 
 
 class Stretch(NamedTuple):
@@ -79,8 +79,7 @@ class Candidates:
         self.problem, self.options, self.device = problem, problem.options, problem.device
         self.runs = Runs(problem)
         self.can_buffer = self.device.constant_bus != self.device.sram_bus
-        load = dma_pace(self.device, Memory.FLASH, Memory.SRAM, _LONG_LOAD_BYTES)
-        self._load_share = load.sram_cycles / load.body  # of the SRAM's time
+        load = dma_pace(self.device, Memory.FLASH, Memory.SRAM, ALIGNMENT)
         # While a load waits for its first bytes, the commands of a step can pass.
         fetch = command_cost(self.device, TYPICAL_COMMAND_BYTES // 2)[0]
         self._latency_cycles = min(load.head, fetch.bus_cycles)
@@ -285,8 +284,7 @@ class Candidates:
             loads = [Copy(size, ahead)]
         # A load takes more than the idle bus from a step that streams, and some of the SRAM's time.
         free = cycles - bus + slices * len(loads) * self._latency_cycles
-        crowding = max(self._load_share - 1 + sram / max(cycles, 1), 0)
-        idle = (share + free - (cycles - bus)) / (1 - min(crowding, 0.5))
+        idle = (share + free - (cycles - bus)) / (1 - crowding(self.device, sram / max(cycles, 1)))
         drag = max(1 - free / max(idle, 1), 0)
         if any(stages[index].task is None for index in priced.efforts):
             idle, ahead = -1, sum(load.cycles for load in loads)
