@@ -265,7 +265,7 @@ def test_real_models_keep_their_stated_shapes(models):
         if not stated.is_compiled:
             graph = load_graph(path, as_device("ethos-u55-256"), ReadOptions())
             own = [tensor for tensor in graph.tensor_order if tensor.source is not None]
-            assert [t.shape for t in own] == [
+            assert [t.kept.shape if t.kept else t.shape for t in own] == [
                 stated.subgraphs[0].tensors[t.source].shape for t in own
             ]
 
