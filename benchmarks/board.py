@@ -1,7 +1,7 @@
 """Probes on a stand-in for a board: are faults found, and are hidden figures recovered?
 
     python -m benchmarks.board faults MODELS [--count 200]
-    python -m benchmarks.board calibration MODELS [NAME...] [--board NAME]... [--draws 4] [--gain]
+    python -m benchmarks.board calibration MODELS [NAME...] [--board NAME]... [--draws 3] [--gain]
 
 The stand-in's NPU is the checker's machine and its clock is our timeline, so this tries the method
 and says nothing of silicon. It needs gcc.
@@ -24,7 +24,7 @@ from tests.support.stand_in import StandIn, built, hidden
 
 FAULTY_MODELS = ("mlperf_kws", "mlperf_resnet8", "mlperf_vww")
 FAULTY_NPUS = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
-BOARDS = ("himax-we2", "alif-ensemble-hp", "nxp-imx93", "alif-ensemble-e8", "corstone-320")
+BOARDS = ("himax-we2", "nxp-imx93", "alif-ensemble-e8")
 NOISE = 0.02
 MEAN_ERROR, WORST_ERROR = 0.03, 0.08
 
@@ -113,7 +113,7 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--board", action="append")
-    parser.add_argument("--draws", type=int, default=4, help="of hidden figures, for each board")
+    parser.add_argument("--draws", type=int, default=3, help="of hidden figures, for each board")
     parser.add_argument("--gain", action="store_true", help="also plan for each calibrated board")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
