@@ -12,7 +12,6 @@ from tests.support.tflite_models import ModelBuilder
 LITERT_REFUSES = ["CONV_2D without a bias", "CONCATENATION, rescaled"]
 BEYOND_A_LIMIT = {
     "FULLY_CONNECTED of 70,000": "not 70000",
-    "AVERAGE_POOL_2D, padded 9x9": "not 9x9",
     "REVERSE_V2 of 5,000": "4096",
 }
 EXACT = [case for case in CASES if case not in {*LITERT_REFUSES, *BEYOND_A_LIMIT, "NEG"}]

@@ -77,7 +77,7 @@ def test_selection(model, operations, code, dtype):
 def test_casts(model, operations, source, result):
     x = model.input(SHAPE, source, None)
     narrows = np.dtype(result).itemsize < np.dtype(source).itemsize
-    expected = 2 if result == "bool" else 3 if narrows else 1
+    expected = 2 if result == "bool" != source else 3 if narrows else 1
     assert operations(model.op("CAST", [x], model.tensor(SHAPE, result, None))) == expected
 
 

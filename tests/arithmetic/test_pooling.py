@@ -30,8 +30,8 @@ def test_averages_round_halves_away_from_zero(dtype, taps):
 
 def test_a_large_padded_average_names_the_limit():
     model = ModelBuilder()
-    y = model.average_pool(model.input((1, 12, 12, 2)), 9, 1, "same")
-    assert reason(model, y) == "a padded average is at most 8x8, not 9x9"
+    y = model.average_pool(model.input((1, 80, 80, 2)), 79, 1, "same")
+    assert "4096" in reason(model, y)
 
 
 @settings(max_examples=200)
