@@ -9,6 +9,7 @@ from cascader.backends.safety import mended, unsafe_steps
 from cascader.commands.bounded_calls import with_parts_retimed
 from cascader.commands.choosing import choose_within
 from cascader.commands.planning import Planner, unproven_note
+from cascader.commands.provisions import Provisioner
 from cascader.commands.verifying import opened
 from cascader.device.memory import Memory
 from cascader.errors import LimitError
@@ -38,6 +39,12 @@ def made_safe(
         check_runnable(stored, subject.graph)
     except Obsolete as error:
         return _planned_again(model, stored, f"{name} {error.cause}", container, limits)
+    read = plan.model.options
+    provisioner = Provisioner(model, plan.device, read, container)
+    if read.ignore_ops and provisioner.with_needs(plan, subject.graph).obstacles:
+        cause = f"{name} leaves {', '.join(read.ignore_ops)} to the CPU, where it may not run"
+        freed = replace(plan, model=replace(plan.model, options=replace(read, ignore_ops=())))
+        return _planned_again(model, freed, cause, container, limits)
     unsafe = unsafe_steps(plan.device.npu, plan.program)
     is_allowed |= not plan.must_be_proven
     refused = [

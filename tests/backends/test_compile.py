@@ -232,7 +232,8 @@ def test_the_file_is_what_the_runtime_expects(mixed, system):
             assert data.index(bytes(model.buffers[tensor.buffer].data)) % 16 == 0
         assert bytes(model.buffers[commands.buffer].data[:4]) == b"COP1"
         assert (arena.shape[0], fast.shape[0]) == (arena_bytes, plan.summary.sram_bytes)
-        assert [offsets[i] for i in operator.inputs[:4]] == [-1, -1, 0, 0]
+        beyond = plan.summary.dram_bytes  # so that a driver with no fast memory can use the tensor
+        assert [offsets[i] for i in operator.inputs[:4]] == [-1, -1, 0, beyond]
 
     (signature,) = model.signatureDefs
     for side in ("inputs", "outputs"):

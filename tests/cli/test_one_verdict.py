@@ -17,6 +17,7 @@ from cascader.commands.delegating.settings import DelegateOptions
 from cascader.commands.planning import Planner
 from cascader.device.config import EthosuDeviceConfig
 from cascader.limits import Limits
+from cascader.options import ReadOptions
 from cascader.program.plan_io import encode_plan
 from cascader.report.html import render_html
 from cascader.report.request import Request
@@ -204,6 +205,16 @@ def test_a_stored_plan_may_be_given_the_firmwares_own_kernels():
     run(*stored, "--own-kernels", "SIGN")
     run("inspect", "model_npu.tflite", status=3)
     run("inspect", "model_npu.tflite", "--own-kernels", "SIGN")
+
+
+def test_a_stored_plan_that_its_runtime_cannot_run_is_planned_again():
+    model = ModelBuilder()
+    x = model.reshape(model.conv(model.input((1, 4, 4, 3)), 8), (16, 8))
+    path = model.save(Path("model.tflite"), model.softmax(x))
+    imx93, read = EthosuDeviceConfig(board="nxp-imx93"), ReadOptions(ignore_ops=("SOFTMAX",))
+    Path("p.json").write_bytes(encode_plan(Planner(path, imx93, read).choose()))
+    assert "planned again" in run("compile", path, "--plan", "p.json").stderr
+    assert cascader.inspect("model_npu.tflite", board="nxp-imx93").cpu_operators == ()
 
 
 def test_the_warnings_of_a_configuration_reach_python():
