@@ -96,7 +96,9 @@ def enumeration(folder: Path) -> bool:
 
     samples = {"wake": sample(8, 8, 32), "person": sample(24, 16, 32, 8)}
     samples["parcel"] = sample(32, 16, 48, 16)
-    heading("Deadline", "Budgets", "Mean load, of the enumeration's", "Worst", "Least SRAM")
+    heading(
+        "Deadline", "Budgets", "Within 2%", "Mean load, of the enumeration's", "Worst", "Least SRAM"
+    )
     worst = 0.0
     for deadline in ("2.5ms", "0.25ms"):
         path = write_application(folder, SMALL.replace("DEADLINE", deadline), **samples)
@@ -112,7 +114,12 @@ def enumeration(folder: Path) -> bool:
                 pass  # the least SRAM has a column of its own
         least = planner.choose(Limits(), "size").summary.sram_bytes / best[0][0]
         figures = sum(ratios) / len(ratios), max(ratios), least
-        row(deadline, len(ratios), *(f"{each:.3f}" for each in figures))
+        row(
+            deadline,
+            len(ratios),
+            sum(each <= MOST_EXCESS for each in ratios),
+            *(f"{each:.3f}" for each in figures),
+        )
         worst = max(worst, *figures)
     return worst <= MOST_EXCESS
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import compress
+from itertools import combinations, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,8 @@ from cascader.search.residency import COMMANDS, Gain, obstacle_to_residents
 _SIZES_OF_RESIDENTS = 64  # that are tried with each schedule
 _ATTEMPTS_TO_CUT = 3
 _SPARE_CYCLES = 64
-_SHORT_MENU = 200
+_SHORT_MENU = 300
+_FEW_GAINS = 4
 _LOAD_BYTES = 32  # about, of the commands for one transfer
 
 
@@ -131,8 +132,11 @@ class Menu:
         items = [item for each in offers.values() for item in self._of(each, with_commands)]
         items = [item for item in items if not (is_bare and item.residents)]
         items = [item for item in items if self.is_quick_enough(item.variant)]
-        # An item that only an estimate beats may be the better, so a short menu keeps them all.
-        return _unbeaten(items) if len(items) > _SHORT_MENU else items
+        if len(items) > _SHORT_MENU:
+            return _unbeaten(items)
+        # An item that only an estimate beats may be the better. A short menu keeps them all, and
+        # gives each the benefit of the doubt until it is measured.
+        return [_flattered(item) if item.residents else item for item in items]
 
     def is_quick_enough(self, variant: Variant) -> bool:
         limit = self.member.limits.latency_seconds
@@ -189,7 +193,7 @@ class Menu:
         given = tuple(gain for gain in offer.gains if gain.offset == COMMANDS and with_commands)
         if with_commands and not given:
             return []
-        gains = tuple(gain for gain in offer.gains if gain.offset != COMMANDS and gain.cycles > 0)
+        gains = tuple(gain for gain in offer.gains if gain.offset != COMMANDS)
         tops = _tops(offer.program)
         choices = (given + chosen for chosen in self._subsets(gains))
         return [
@@ -246,6 +250,17 @@ def naming(application: Application, member: Member) -> Iterator[None]:
         raise
 
 
+def _flattered(item: MenuItem) -> MenuItem:
+    """The loads that are left may move down, into the room that the residents' loads had."""
+    tops, offsets = _tops(item.offer.program), {gain.offset for gain in item.residents}
+    freed = sum(gain.size for gain in item.residents if any(gain.offset == at for _, at in tops))
+    assumed = next((top for top, loaded in tops if loaded not in offsets), 0)
+    least = next((top for top, loaded in tops if loaded is None), 0)
+    gained = round_up(min(freed, assumed - least), CACHE_LINE_BYTES)
+    variant = item.variant._replace(scratch_bytes=item.variant.scratch_bytes - gained)
+    return item._replace(variant=variant)
+
+
 def _tops(program: Program) -> list[tuple[int, int | None]]:
     """The end of each buffer in SRAM, the highest first, and the constant loaded into it."""
     buffers = program.buffers
@@ -259,7 +274,9 @@ def _tops(program: Program) -> list[tuple[int, int | None]]:
 
 
 def _best_subsets(gains: tuple[Gain, ...]) -> list[tuple[Gain, ...]]:
-    """A knapsack, for sizes that are evenly spread from nothing to all."""
+    """A knapsack, for sizes that are evenly spread from nothing to all. Of a few, every subset."""
+    if len(gains) <= _FEW_GAINS:
+        return [each for count in range(len(gains) + 1) for each in combinations(gains, count)]
     step = sum(gain.size for gain in gains) // _SIZES_OF_RESIDENTS + 1
     sizes, saved, taken = np.zeros(1, np.int64), np.zeros(1), np.zeros((1, len(gains)), bool)
     for index, gain in enumerate(gains):
