@@ -101,6 +101,9 @@ class ApplicationPlanner:
         return wish.sram_bytes - (bare.sram_bytes - _most_scratch(bare))
 
     def _least_busy(self, wish: Wish, known: list[Assembly]) -> Assembly:
+        if sum(each.plan.summary.flash_bytes for each in known[0].models) > wish.flash_bytes:
+            # Only common constants make it fit, and the choice cannot foresee which those are.
+            known = [*known, self._least_busy(wish._replace(flash_bytes=NEVER), known)]
         first = settle(self._menus, wish, known)
         assert first is not None
         # The models that need less scratch than the largest can have as much for nothing.
