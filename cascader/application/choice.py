@@ -32,7 +32,7 @@ class Variant(NamedTuple):
     cutting_cycles: int = 0  # what cutting was found to add to its turn, beyond the calls
 
 
-class Demand(NamedTuple):
+class Workload(NamedTuple):
     period: int
     deadline: int  # NEVER for none
     variants: Sequence[Variant]
@@ -72,7 +72,7 @@ class _Prefixes(NamedTuple):
     load: NDArray[np.float64]
 
 
-def front(demands: Sequence[Demand], rules: Rules) -> list[Selection]:
+def front(demands: Sequence[Workload], rules: Rules) -> list[Selection]:
     """Those that meet every deadline and limit: SRAM rising and load falling."""
     if not all(demand.variants for demand in demands):
         return []
@@ -103,7 +103,7 @@ class _Extension:
     """Every prefix, in a row, with every variant of one more model, in a column."""
 
     def __init__(
-        self, prefixes: _Prefixes, demands: Sequence[Demand], count: int, rules: Rules
+        self, prefixes: _Prefixes, demands: Sequence[Workload], count: int, rules: Rules
     ) -> None:
         self.prefixes, self.rules, self.demand = prefixes, rules, demands[count - 1]
         self.periods = np.array([each.period for each in demands[:count]])

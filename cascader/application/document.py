@@ -18,7 +18,7 @@ VERSION = 1
 _Plan = TypeVar("_Plan")
 
 
-class Whereabouts(Entry, frozen=True):
+class ArenaShare(Entry, frozen=True):
     """A model's bytes, each as a start and a stop, from the arena's first whole cache line."""
 
     kept: Stretch  # its state and residents
@@ -33,7 +33,7 @@ class ScheduledModel(Entry, Generic[_Plan], frozen=True):
     interrupts: tuple[str, ...]  # the models between whose steps it may run
     npu_load: float
     call_cycles: tuple[int, ...]  # of each step, with the driver's time and the margin
-    arena: Whereabouts
+    arena: ArenaShare
     plan: _Plan  # its addresses are those of the model on its own
 
 

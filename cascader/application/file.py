@@ -100,7 +100,7 @@ def is_application(model: object) -> TypeGuard[StrPath]:
 
 
 def read_application(path: StrPath, overrides: Settings | None = None) -> Application:
-    table = _Table(str(path), "", read_toml(path))
+    table = _TomlTable(str(path), "", read_toml(path))
     models = table.take("models", _tables)
     if not models:
         raise InputError(
@@ -115,7 +115,7 @@ def read_application(path: StrPath, overrides: Settings | None = None) -> Applic
     delivery = _merged(Delivery, common, given).format
     defaults: Settings = {SearchOptions: {"resident_weights": delivery == "c"}}
     members = [
-        _member(_Table(str(path), f"models.{name}.", values), name, [defaults, common], given)
+        _member(_TomlTable(str(path), f"models.{name}.", values), name, [defaults, common], given)
         for name, values in models.items()
     ]
     device, board = _device_choice(common, given), _merged(DeviceChoice, common).board
@@ -133,7 +133,7 @@ def read_application(path: StrPath, overrides: Settings | None = None) -> Applic
     )
 
 
-def _member(table: "_Table", name: str, common: Iterable[Settings], given: Settings) -> Member:
+def _member(table: "_TomlTable", name: str, common: Iterable[Settings], given: Settings) -> Member:
     file, rate_hz = table.take("file", table.existing), table.take("rate_hz", _rate_hz)
     deadline = table.take("deadline", _deadline_seconds)
     layers = *common, table.settings(_MODEL_KINDS, less=_OF_THE_WHOLE), given
@@ -174,7 +174,7 @@ def _merged(
     return kind(**{field: value for field, value in fields.items() if only(field)})
 
 
-class _Table:
+class _TomlTable:
     """Hands its keys out, and names the key in every complaint."""
 
     def __init__(self, path: str, prefix: str, values: dict[str, Any]) -> None:
@@ -248,7 +248,7 @@ def _tables(value: Any) -> dict[str, dict[str, Any]]:
     return value
 
 
-def _check_names(table: _Table, names: Iterable[str]) -> None:
+def _check_names(table: _TomlTable, names: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,39}", name, re.ASCII):

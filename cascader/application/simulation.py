@@ -15,7 +15,7 @@ class Player(NamedTuple):
     interrupts: Collection[int]
 
 
-class Slice(NamedTuple):
+class TimeSlice(NamedTuple):
     """One call of the driver."""
 
     model: int
@@ -25,7 +25,9 @@ class Slice(NamedTuple):
     is_last: bool
 
 
-def play(players: Sequence[Player], first_requests: Sequence[int], until: int) -> Iterator[Slice]:
+def play(
+    players: Sequence[Player], first_requests: Sequence[int], until: int
+) -> Iterator[TimeSlice]:
     """Each model asks for a turn once a period, and the most urgent that may run has the NPU."""
     requests, done = list(first_requests), [0] * len(players)
     now = 0
@@ -42,12 +44,12 @@ def play(players: Sequence[Player], first_requests: Sequence[int], until: int) -
         )
         calls = players[model].calls
         end, done[model] = now + calls[done[model]], (done[model] + 1) % len(calls)
-        yield Slice(model, now, end, requests[model], not done[model])
+        yield TimeSlice(model, now, end, requests[model], not done[model])
         requests[model] += 0 if done[model] else players[model].period
         now = end
 
 
-def worst_found(players: Sequence[Player], model: int, seeds: int = 0) -> list[Slice]:
+def worst_found(players: Sequence[Player], model: int, seeds: int = 0) -> list[TimeSlice]:
     """The calls up to the end of the slowest turn of `model` that any trial shows.
 
     The trials have everything ask at once: on an idle NPU, and just after each less urgent model
@@ -57,7 +59,7 @@ def worst_found(players: Sequence[Player], model: int, seeds: int = 0) -> list[S
     return max(runs, key=response_of)
 
 
-def response_of(run: Sequence[Slice]) -> int:
+def response_of(run: Sequence[TimeSlice]) -> int:
     return run[-1].end - run[-1].requested if run else 0
 
 
@@ -73,7 +75,7 @@ def _trials(players: Sequence[Player], model: int, seeds: int) -> Iterator[list[
         yield [generator.randrange(min(player.period, 2 * longest)) for player in players]
 
 
-def _until_slowest(players: Sequence[Player], model: int, first: Sequence[int]) -> list[Slice]:
+def _until_slowest(players: Sequence[Player], model: int, first: Sequence[int]) -> list[TimeSlice]:
     run = list(play(players, first, max(first) + 3 * max(player.period for player in players)))
     ends = (index for index, each in enumerate(run) if each.model == model and each.is_last)
     slowest = max(ends, key=lambda index: run[index].end - run[index].requested, default=-1)

@@ -9,7 +9,14 @@ from msgspec.structs import replace
 
 from cascader.board.diagnosis import Diagnosis, diagnose, examination_behind, is_examination
 from cascader.board.examination import Syllabus
-from cascader.board.fitting import FITTED_STEPS, Fit, Measurement, figures_of, fit, relative_errors
+from cascader.board.fitting import (
+    FITTED_STEPS,
+    FittedFigures,
+    Measurement,
+    figures_of,
+    fit,
+    relative_errors,
+)
 from cascader.board.log import Evidence, as_word
 from cascader.board.opening import Trouble, call_cost
 from cascader.board.profiling import OUTCOMES, counted_cycles, describe_probe, profile_of
@@ -166,7 +173,7 @@ def _margin(device: Device, measurements: Sequence[Measurement]) -> Margin:
     return Margin(mean_error=mean, worst_error=worst, measurements=len(errors))
 
 
-def _figures(device: Device, result: Fit) -> Iterator[FittedFigure]:
+def _figures(device: Device, result: FittedFigures) -> Iterator[FittedFigure]:
     for figure in sorted(figures_of(device), key=lambda each: (each.bus != "sram_bus", each.field)):
         before, after = (getattr(each, figure.bus) for each in (device, result.device))
         given, fitted = getattr(before, figure.field), getattr(after, figure.field)

@@ -6,7 +6,7 @@ from typing import Literal
 from cascader.backends.proven import proven_set
 from cascader.board.examination import Examination, Syllabus, examination
 from cascader.board.log import Evidence
-from cascader.board.opening import Problem, Trouble, opening_problems
+from cascader.board.opening import SetupFault, Trouble, opening_problems
 from cascader.board.profiling import OUTCOMES, damage_in, outcome_of
 from cascader.board.set_up import SET_UP_TRIALS, has_counted_beats, set_up_problems
 from cascader.errors import InputError
@@ -18,7 +18,7 @@ class Diagnosis(Entry, frozen=True, kw_only=True):
     version: int = 1
     npu: str
     runs: int
-    problems: tuple[Problem, ...]
+    problems: tuple[SetupFault, ...]
     ports_checked: bool  # False if the counters of beats did not count
     right_combinations: tuple[str, ...]
     wrong_combinations: tuple[str, ...]
@@ -29,7 +29,7 @@ class Diagnosis(Entry, frozen=True, kw_only=True):
         return not self.problems
 
     @property
-    def set_up(self) -> list[Problem]:
+    def set_up(self) -> list[SetupFault]:
         """The problems that make every other result of the log worthless."""
         return [each for each in self.problems if each.kind not in (Trouble.RESULT, Trouble.LOG)]
 
@@ -92,7 +92,7 @@ def _combinations(made: Examination, evidence: Evidence) -> tuple[set[str], dict
 
 def _results(
     made: Examination, evidence: Evidence, blamed: Mapping[int, list[str]]
-) -> Iterator[Problem]:
+) -> Iterator[SetupFault]:
     names = {trial: each.exercise.name for each, trials in made.timed for trial in trials}
     for trial in (*filter(evidence.failed, names), *blamed):
         outcome = outcome_of(evidence, trial)
@@ -104,15 +104,15 @@ def _results(
             max(r.readings, default=0) > trial for r in evidence.runs
         )
         onward = f" To go on, build with -DPROBE_FIRST_TRIAL={trial + 1}, and give both logs."
-        yield Problem(
+        yield SetupFault(
             Trouble.RESULT, f"Trial {trial} {OUTCOMES[outcome]}. {cause}{onward * is_last}"
         )
 
 
-def _gaps(made: Examination, evidence: Evidence) -> Iterator[Problem]:
+def _gaps(made: Examination, evidence: Evidence) -> Iterator[SetupFault]:
     trials = range(SET_UP_TRIALS.start, made.script.trials)
     if missing := [trial for trial in trials if outcome_of(evidence, trial) == "unknown"]:
-        yield Problem(
+        yield SetupFault(
             Trouble.LOG,
             f"The log is incomplete: it has no result for {len(missing):,} of {len(trials):,}"
             f" trials, from trial {missing[0]} on.",

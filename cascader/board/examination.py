@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cascader.board.coverage import Coverage, Specimen, unproven_on
 from cascader.board.opening import add_opening
-from cascader.board.script import Op, Script, When, fingerprint
+from cascader.board.script import ProbeOp, ProbeScript, When, fingerprint
 from cascader.board.set_up import add_set_up
 from cascader.board.timings import LONG_BYTES, Timed, timed_exercises
 from cascader.device.catalogue import load_npu
@@ -103,7 +103,7 @@ class Syllabus(NamedTuple):
 
 class Examination(NamedTuple):
     syllabus: Syllabus
-    script: Script
+    script: ProbeScript
     timed: tuple[tuple[Timed, tuple[int, ...]], ...]  # each with its trials
     specimens: Mapping[int, Specimen]  # by trial
     untried: tuple[str, ...]  # combinations for which there is no program, or no room
@@ -118,7 +118,7 @@ class Examination(NamedTuple):
 @lru_cache(maxsize=4)
 def examination(syllabus: Syllabus) -> Examination:
     device, room = syllabus.device, _room(syllabus)
-    script = Script(device, room, room if device.dedicated_sram else 0)
+    script = ProbeScript(device, room, room if device.dedicated_sram else 0)
     add_opening(script, syllabus.fast_bytes)
     add_set_up(script)
     timed = tuple(_add_timed(script, room))
@@ -147,7 +147,7 @@ def _room(syllabus: Syllabus) -> int:
     return min(free, _MOST_ARENA_BYTES) // CACHE_LINE_BYTES * CACHE_LINE_BYTES
 
 
-def _add_timed(script: Script, room: int) -> Iterator[tuple[Timed, tuple[int, ...]]]:
+def _add_timed(script: ProbeScript, room: int) -> Iterator[tuple[Timed, tuple[int, ...]]]:
     """Round by round, so that no program finds the caches as it left them."""
     device = script.device
     exercises = list(timed_exercises(device, room))
@@ -156,12 +156,12 @@ def _add_timed(script: Script, room: int) -> Iterator[tuple[Timed, tuple[int, ..
     for payload in payloads * _ROUNDS:
         script.start(When.UNLESS_SKIPPED)
         script.call(payload)
-        script.add(Op.DONE)
+        script.add(ProbeOp.DONE)
     for index, each in enumerate(exercises):
         yield each, tuple(range(first + index, script.trials, len(exercises)))
 
 
-def _add_specimen(script: Script, specimen: Specimen) -> None:
+def _add_specimen(script: ProbeScript, specimen: Specimen) -> None:
     device, exercise = script.device, specimen.exercise
     buffers = exercise.program.buffers
     script.start(When.UNLESS_SKIPPED)
@@ -169,4 +169,4 @@ def _add_specimen(script: Script, specimen: Specimen) -> None:
         script.make(buffers[buffer].offset, stimulus)
     script.call(exercise.payload(device, script.constants.place))
     script.expect({device.arena: specimen.expected})
-    script.add(Op.DONE)
+    script.add(ProbeOp.DONE)

@@ -44,7 +44,7 @@ class Figure(NamedTuple):
     field: str
 
 
-class Fit(NamedTuple):
+class FittedFigures(NamedTuple):
     device: Device
     undetermined: tuple[Figure, ...]  # other values would fit as well, so they are left alone
 
@@ -71,7 +71,7 @@ def rough_fit(device: Device, measurements: Sequence[Measurement]) -> Device:
     return problem.device_at(problem.with_speeds_solved(), is_final=True)
 
 
-def fit(device: Device, measurements: Sequence[Measurement]) -> Fit:
+def fit(device: Device, measurements: Sequence[Measurement]) -> FittedFigures:
     problem = _LeastSquares(device, measurements)
     free = list(range(len(problem.figures)))
     # Limits on outstanding transfers can mimic a latency, so they are freed last.
@@ -92,7 +92,9 @@ def fit(device: Device, measurements: Sequence[Measurement]) -> Fit:
             problem.misfit(_moved(best, n, by)) < problem.misfit(best) + bar for by in (-0.5, 0.5)
         )
     )
-    return Fit(problem.device_at(best, is_final=True), tuple(problem.figures[n] for n in loose))
+    return FittedFigures(
+        problem.device_at(best, is_final=True), tuple(problem.figures[n] for n in loose)
+    )
 
 
 def _moved(point: Floats, index: int, by: float) -> Floats:

@@ -28,7 +28,7 @@ _WORDS = r"about \w{1,32} \S{1,64}|start \d{1,9}|done(?: \d{1,20}){9}|end"
 _LINE = re.compile(rf"({TAG} ([0-9a-f]{{8}}) (\d{{1,9}}) ({_WORDS})) \*([0-9a-f]{{8}})", re.ASCII)
 
 
-class Reading(NamedTuple):
+class LogReading(NamedTuple):
     """What one trial came to. The counts are the NPU's own, over all of the trial's calls."""
 
     refused: int  # calls of the driver that failed
@@ -53,7 +53,7 @@ class ProbeRun:
     file: str
     line: int  # its first
     about: dict[str, str] = field(default_factory=dict)
-    readings: dict[int, Reading] = field(default_factory=dict)
+    readings: dict[int, LogReading] = field(default_factory=dict)
     damage: list[str] = field(default_factory=list)  # a sentence for each place
     unfinished: int | None = None  # the trial that its last line started
     has_ended: bool = False
@@ -68,7 +68,7 @@ class ProbeRun:
         if verb == "about":
             self.about[words[0]] = words[1]
         elif verb == "done":
-            self.readings[int(words[0])] = Reading(*map(int, words[1:]))
+            self.readings[int(words[0])] = LogReading(*map(int, words[1:]))
         self.has_ended = verb == "end"
 
 
@@ -85,7 +85,7 @@ class Evidence(NamedTuple):
     def damage(self) -> list[str]:
         return [sentence for run in self.runs for sentence in run.damage]
 
-    def readings(self, trial: int) -> list[Reading]:
+    def readings(self, trial: int) -> list[LogReading]:
         return [run.readings[trial] for run in self.runs if trial in run.readings]
 
     def hung(self, trial: int) -> bool:

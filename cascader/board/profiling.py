@@ -9,7 +9,7 @@ from typing import Literal
 from cascader.backends.proven import combinations_by_step
 from cascader.board.fitting import FITTED_STEPS, Measurement, rough_fit
 from cascader.board.log import Evidence
-from cascader.board.opening import Problem, Trouble, call_cost, is_refused, opening_problems
+from cascader.board.opening import SetupFault, Trouble, call_cost, is_refused, opening_problems
 from cascader.board.stops import (
     StoppedRun,
     calls_in,
@@ -74,7 +74,7 @@ class Profile(Entry, frozen=True, kw_only=True):
     clock_hz: float
     runs: int
     first_wrong: WrongCascade | None
-    problems: tuple[Problem, ...]  # of every other kind
+    problems: tuple[SetupFault, ...]  # of every other kind
     estimated_cycles: int
     measured_cycles: int | None  # of the unbroken run
     stopping_cycles: int | None  # what the stops added to that
@@ -235,13 +235,13 @@ def _explained(plan: Plan, stopped: StoppedRun, wrong: CascadeProfile) -> WrongC
 
 def _problems(
     plan: Plan, evidence: Evidence, cascades: list[CascadeProfile], wrong: CascadeProfile | None
-) -> Iterator[Problem]:
+) -> Iterator[SetupFault]:
     device = plan.device
     fast_bytes = plan.program.extent_bytes(Memory.SRAM) if device.dedicated_sram else 0
     yield from opening_problems(evidence, device, fast_bytes)
     unbroken = outcome_of(evidence, trial_of(len(cascades)))
     if not wrong and unbroken not in ("right", "unknown"):
-        yield Problem(
+        yield SetupFault(
             Trouble.RESULT,
             f"Each cascade is right after a stop, but the unbroken run {OUTCOMES[unbroken]}. Unless"
             " its commands are damaged, a step starts too early after the cascade before it."
@@ -249,7 +249,7 @@ def _problems(
         )
     verdicts = [r.is_right for r in evidence.readings(trial_of(wrong.cascade))] if wrong else []
     if wrong and any(verdicts):
-        yield Problem(
+        yield SetupFault(
             Trouble.LOG,
             f"Cascade {wrong.cascade} was right in {sum(verdicts)} of {len(verdicts)} runs. If you"
             " mended something between them, keep only the last.",
@@ -260,17 +260,17 @@ def _problems(
     missing += ["the unbroken run"] * (unbroken == "unknown" and not wrong)
     if missing and not is_refused(evidence):
         more = f" and {len(missing) - 1} more" if missing[1:] else ""
-        yield Problem(
+        yield SetupFault(
             Trouble.LOG,
             f"The log is incomplete: it has no result for {missing[0]}{more}. Capture it again,"
             " from the board's reset to the line that says 'end'.",
         )
 
 
-def damage_in(evidence: Evidence) -> Iterator[Problem]:
+def damage_in(evidence: Evidence) -> Iterator[SetupFault]:
     if damage := evidence.damage:
         more = f" So are {len(damage) - 1:,} more." if damage[1:] else ""
-        yield Problem(Trouble.LOG, f"{damage[0]}{more} Capture it again, at a lower baud rate.")
+        yield SetupFault(Trouble.LOG, f"{damage[0]}{more} Capture it again, at a lower baud rate.")
 
 
 OUTCOMES = {

@@ -18,7 +18,7 @@ _STIMULUS_BYTES = 20
 _CODE_BYTES = 3072  # for a Cortex-M55 at -Os, with the lines that say what the probe is
 
 
-class Op(Enum):
+class ProbeOp(Enum):
     """The template says what each does with its numbers."""
 
     START = auto()
@@ -44,8 +44,8 @@ class When(IntEnum):
     UNLESS_SKIPPED = 2  # by a user who goes on after a hang
 
 
-class Order(NamedTuple):
-    op: Op
+class ProbeOrder(NamedTuple):
+    op: ProbeOp
     numbers: tuple[int, ...]
 
 
@@ -63,14 +63,14 @@ class _Image:
         return self._offsets[piece]
 
 
-class Script:
+class ProbeScript:
     def __init__(self, device: Device, extent_bytes: int, fast_bytes: int) -> None:
         self.device = device
         self.fast_offset = round_up(extent_bytes, CACHE_LINE_BYTES)
         self.fast_bytes = fast_bytes
         self.constants, self.commands = _Image(), _Image()
         self.stimuli: dict[Stimulus, int] = {}
-        self.orders: list[Order] = []
+        self.orders: list[ProbeOrder] = []
         self.trials = 0
         self._words = 0
 
@@ -97,13 +97,13 @@ class Script:
     def offset(self, memory: Memory, offset: int) -> int:
         return offset if memory is self.device.arena else self.fast_offset + offset
 
-    def add(self, op: Op, *numbers: int) -> None:
-        self.orders.append(Order(op, numbers))
+    def add(self, op: ProbeOp, *numbers: int) -> None:
+        self.orders.append(ProbeOrder(op, numbers))
         self._words += 1 + len(numbers)
 
     def start(self, when: When = When.ALWAYS) -> None:
         """The next trial. They count from 0."""
-        self.add(Op.START, when)
+        self.add(ProbeOp.START, when)
         self.trials += 1
 
     def make(
@@ -111,21 +111,21 @@ class Script:
     ) -> None:
         # Its length is no part of how it is made, so stimuli of any length share a row.
         index = self.stimuli.setdefault(stimulus._replace(shape=()), len(self.stimuli))
-        self.add(Op.MAKE, offset, index, first, stimulus.elements if count is None else count)
+        self.add(ProbeOp.MAKE, offset, index, first, stimulus.elements if count is None else count)
 
     def call(self, payload: bytes, fast_bytes: int | None = None) -> None:
         size = self.fast_bytes if fast_bytes is None else fast_bytes
-        self.add(Op.CALL, self.commands.place(payload), len(payload), size)
+        self.add(ProbeOp.CALL, self.commands.place(payload), len(payload), size)
 
     def expect(self, sums: Mapping[Memory, Checksum]) -> None:
         for memory, (combs, crc32) in sums.items():
             for offset, length, *repeats in combs:
                 at = self.offset(memory, offset)
                 if repeats[0] == repeats[2] == 1:
-                    self.add(Op.SUM, at, length)
+                    self.add(ProbeOp.SUM, at, length)
                 else:
-                    self.add(Op.SUM_COMB, at, length, *repeats)
-            self.add(Op.EXPECT, crc32)
+                    self.add(ProbeOp.SUM_COMB, at, length, *repeats)
+            self.add(ProbeOp.EXPECT, crc32)
 
 
 def fingerprint(pieces: Iterable[bytes]) -> str:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from cascader.board.checksums import BLANK
 from cascader.board.exercises import Workbench
 from cascader.board.log import Evidence
-from cascader.board.opening import OPENING_TRIALS, Problem, Trouble
-from cascader.board.script import Op, Script
+from cascader.board.opening import OPENING_TRIALS, SetupFault, Trouble
+from cascader.board.script import ProbeOp, ProbeScript
 from cascader.containers.c.self_test import Stimulus
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
@@ -26,19 +26,19 @@ _PIECES = 64
 _STILL_BLANK = 2  # the bit of a copy's second check
 
 
-def add_set_up(script: Script) -> None:
+def add_set_up(script: ProbeScript) -> None:
     assert script.trials == OPENING_TRIALS
     device = script.device
     script.start()  # memory with error correction may not be read before it is written
-    script.add(Op.FILL, 0, script.fast_offset, BLANK)
-    script.add(Op.FILL, script.fast_offset, script.fast_bytes, BLANK)
-    script.add(Op.DONE)
+    script.add(ProbeOp.FILL, 0, script.fast_offset, BLANK)
+    script.add(ProbeOp.FILL, script.fast_offset, script.fast_bytes, BLANK)
+    script.add(ProbeOp.DONE)
     for source in (device.arena, Memory.FLASH, Memory.SRAM):
         _add_copy(script, source, 1)
     _add_copy(script, device.arena, _PIECES)
 
 
-def _add_copy(script: Script, memory: Memory, pieces: int) -> None:
+def _add_copy(script: ProbeScript, memory: Memory, pieces: int) -> None:
     """Its source is new each time, so that nothing left from before can pass for it."""
     device, size = script.device, _COPY_BYTES if pieces == 1 else pieces * ALIGNMENT
     noise, bench = Stimulus((size,), "uint8", script.trials << 16, 0, 256, 0), Workbench(device)
@@ -51,23 +51,25 @@ def _add_copy(script: Script, memory: Memory, pieces: int) -> None:
     )
     exercise = bench.exercise("copy", steps)
     script.start()
-    script.add(Op.FILL, 0, size, BLANK)
+    script.add(ProbeOp.FILL, 0, size, BLANK)
     if memory is not Memory.FLASH:
         script.make(script.offset(memory, exercise.program.buffers[source.buffer].offset), noise)
     script.call(exercise.payload(device, script.constants.place))
-    for op, held in ((Op.EXPECT, data), (Op.REJECT, bytes([BLANK]) * size)):
-        script.add(Op.SUM, 0, size)
+    for op, held in ((ProbeOp.EXPECT, data), (ProbeOp.REJECT, bytes([BLANK]) * size)):
+        script.add(ProbeOp.SUM, 0, size)
         script.add(op, zlib.crc32(held))
-    script.add(Op.DONE)
+    script.add(ProbeOp.DONE)
 
 
-def set_up_problems(evidence: Evidence, device: Device, ports: PortSettings) -> Iterator[Problem]:
+def set_up_problems(
+    evidence: Evidence, device: Device, ports: PortSettings
+) -> Iterator[SetupFault]:
     if problem := _reach(evidence, device, ports):
         yield problem
     yield from _ports(evidence, device, ports)
 
 
-def _reach(evidence: Evidence, device: Device, ports: PortSettings) -> Problem | None:
+def _reach(evidence: Evidence, device: Device, ports: PortSettings) -> SetupFault | None:
     def is_stopped(trial: int) -> bool:
         return evidence.hung(trial) or any(each.refused for each in evidence.readings(trial))
 
@@ -75,13 +77,13 @@ def _reach(evidence: Evidence, device: Device, ports: PortSettings) -> Problem |
         return any(each.wrong & _STILL_BLANK for each in evidence.readings(trial))
 
     if evidence.hung(_CLEARING):
-        return Problem(
+        return SetupFault(
             Trouble.FAST_MEMORY if device.dedicated_sram else Trouble.ARENA,
             "The CPU stopped as it cleared the arena and any fast memory. Check that the arena"
             " has PROBE_ARENA_BYTES, and the address that ethosu_init() is given.",
         )
     if is_stopped(_IN_ARENA):
-        return Problem(
+        return SetupFault(
             Trouble.ARENA,
             "The NPU cannot reach the arena: a copy within it failed. Put the arena in a memory"
             " that the NPU may write, which a core's own TCM often is not, and compile the driver"
@@ -89,28 +91,28 @@ def _reach(evidence: Evidence, device: Device, ports: PortSettings) -> Problem |
         )
     in_arena, from_constants = evidence.failed(_IN_ARENA), evidence.failed(_FROM_CONSTANTS)
     if is_stopped(_FROM_CONSTANTS) or (from_constants and not in_arena):
-        return Problem(
+        return SetupFault(
             Trouble.CONSTANTS,
             "The NPU cannot read where the constants lie: it does not see there what the CPU"
             " sees. Move them with PROBE_CONSTANTS_ATTRIBUTE, and your models' likewise, or let"
             " the NPU read that memory, at the address that ethosu_address_remap() gives.",
         )
     if is_unchanged(_IN_ARENA) and is_unchanged(_FROM_CONSTANTS):
-        return Problem(
+        return SetupFault(
             Trouble.CACHE,
             "The data cache is not invalidated: the CPU does not see what the NPU wrote. Define"
             " PROBE_CACHE_CLEAN and PROBE_CACHE_INVALIDATE for your core, and your models'"
             " likewise. With no cache, ethosu_address_remap() is wrong for the arena.",
         )
     if in_arena:
-        return Problem(
+        return SetupFault(
             Trouble.CACHE,
             "The data cache is not cleaned: the NPU does not see what the CPU wrote. Define"
             " PROBE_CACHE_CLEAN and PROBE_CACHE_INVALIDATE for your core, and your models'"
             " likewise, or put the arena in memory that is not cached.",
         )
     if device.dedicated_sram and evidence.failed(_FROM_FAST_MEMORY):
-        return Problem(
+        return SetupFault(
             Trouble.FAST_MEMORY,
             "The NPU and the CPU do not see the same bytes in the fast memory. Check the address"
             " that ethosu_init() is given, and that both may use that memory.",
@@ -118,7 +120,7 @@ def _reach(evidence: Evidence, device: Device, ports: PortSettings) -> Problem |
     return None
 
 
-def _ports(evidence: Evidence, device: Device, ports: PortSettings) -> Iterator[Problem]:
+def _ports(evidence: Evidence, device: Device, ports: PortSettings) -> Iterator[SetupFault]:
     def port_of(trial: int, arena_port: int | None = None) -> int | None:
         """That with most reads, less a copy's own through `arena_port`. None if none counted."""
         for reading in reversed(evidence.readings(trial)):
@@ -141,7 +143,7 @@ def _ports(evidence: Evidence, device: Device, ports: PortSettings) -> Iterator[
     settings = ports.macros.items()
     for (what, port), (macro, value) in zip(found.items(), settings, strict=False):
         if port is not None and port != value // 2:
-            yield Problem(
+            yield SetupFault(
                 Trouble.PORTS,
                 f"The NPU reaches the {what} through the port AXI{port}, and plans for this board"
                 f" count on AXI{value // 2}. Compile the driver with {macro}={value}, or choose"

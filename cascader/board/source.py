@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cascader.board.log import TAG, as_word
-from cascader.board.script import Op, Script, When
+from cascader.board.script import ProbeOp, ProbeScript, When
 from cascader.containers.c.source import Sources, check_stem, render
 from cascader.device.ports import PortSettings
 
 
 class Probe(NamedTuple):
-    script: Script
+    script: ProbeScript
     fingerprint: str
     about: Mapping[str, str]  # what its log says of it
     ports: PortSettings  # which the driver should have
@@ -27,7 +27,7 @@ def probe_sources(probe: Probe, stem: str) -> Sources:
         "opening": f"{TAG} {probe.fingerprint}",
         "about": {key: as_word(value) for key, value in probe.about.items()},
         "header": f"{stem}.h",
-        "Op": Op,
+        "Op": ProbeOp,
         "When": When,
     }
     return Sources(*(render(f"probe.{kind}.jinja", stem, __package__, **values) for kind in "ch"))

@@ -23,7 +23,7 @@ _IN_A_ROW = 24  # short transfers, against which the start and the stop hardly c
 _STRIPES = 4
 _THIN = 4  # channels of a pixel that takes a burst of its own
 
-_Make = Callable[["_Timing", Memory, Memory], list[Step]]  # from a source to a destination
+_Make = Callable[["_TimingPrograms", Memory, Memory], list[Step]]  # from a source to a destination
 
 
 class Timed(NamedTuple):
@@ -31,7 +31,7 @@ class Timed(NamedTuple):
     is_held_out: bool  # from the fit, so that it can tell the error
 
 
-class _Layer(NamedTuple):
+class _TimedLayer(NamedTuple):
     kind: Kind
     shape: Shape  # of its output
     ifm_depth: int
@@ -42,18 +42,18 @@ class _Layer(NamedTuple):
 
 # As networks have them, but small. Every second one is held out.
 _LAYERS = (
-    _Layer(Kind.CONV, Shape(12, 12, 16), 3, 3, 2, Layout.NHWC),
-    _Layer(Kind.CONV, Shape(16, 16, 8), 1, 3, 1, Layout.NHWC),
-    _Layer(Kind.DEPTHWISE, Shape(8, 8, 48), 48, 3),
-    _Layer(Kind.DEPTHWISE, Shape(6, 6, 24), 24, 3, 2, Layout.NHWC),
-    _Layer(Kind.CONV, Shape(8, 8, 48), 16),
-    _Layer(Kind.CONV, Shape(4, 4, 32), 64),
-    _Layer(Kind.CONV, Shape(8, 8, 16), 16, 3),
-    _Layer(Kind.CONV, Shape(2, 12, 24), 24, 1, 1, Layout.NHWC),
-    _Layer(Kind.MAX_POOL, Shape(8, 8, 16), 16, 2, 2),
-    _Layer(Kind.ADD, Shape(10, 10, 24), 24, layout=Layout.NHWC),
-    _Layer(Kind.DEPTHWISE, Shape(2, 2, 128), 128, 3),
-    _Layer(Kind.CONV, Shape(1, 1, 48), 64),
+    _TimedLayer(Kind.CONV, Shape(12, 12, 16), 3, 3, 2, Layout.NHWC),
+    _TimedLayer(Kind.CONV, Shape(16, 16, 8), 1, 3, 1, Layout.NHWC),
+    _TimedLayer(Kind.DEPTHWISE, Shape(8, 8, 48), 48, 3),
+    _TimedLayer(Kind.DEPTHWISE, Shape(6, 6, 24), 24, 3, 2, Layout.NHWC),
+    _TimedLayer(Kind.CONV, Shape(8, 8, 48), 16),
+    _TimedLayer(Kind.CONV, Shape(4, 4, 32), 64),
+    _TimedLayer(Kind.CONV, Shape(8, 8, 16), 16, 3),
+    _TimedLayer(Kind.CONV, Shape(2, 12, 24), 24, 1, 1, Layout.NHWC),
+    _TimedLayer(Kind.MAX_POOL, Shape(8, 8, 16), 16, 2, 2),
+    _TimedLayer(Kind.ADD, Shape(10, 10, 24), 24, layout=Layout.NHWC),
+    _TimedLayer(Kind.DEPTHWISE, Shape(2, 2, 128), 128, 3),
+    _TimedLayer(Kind.CONV, Shape(1, 1, 48), 64),
 )
 
 
@@ -72,21 +72,21 @@ def timed_exercises(device: Device, most_bytes: int) -> Iterator[Timed]:
     ]
     for source in (Memory.FLASH, *writable):
         for make in reading:
-            yield Timed(_Timing(device, size).made(make, source, Memory.SRAM), False)
+            yield Timed(_TimingPrograms(device, size).made(make, source, Memory.SRAM), False)
     for memory in writable:
         for make in (each for each in writing if memory is not Memory.SRAM or each not in reading):
-            yield Timed(_Timing(device, size).made(make, Memory.SRAM, memory), False)
+            yield Timed(_TimingPrograms(device, size).made(make, Memory.SRAM, memory), False)
     for index, layer in enumerate(_LAYERS):
         for memory in writable:
             for is_prefetched in (False, True)[: 1 + (layer.kind in WEIGHTED)]:
-                timing = _Timing(device, size)
+                timing = _TimingPrograms(device, size)
                 steps = timing.layer(layer, memory, is_prefetched)
                 how = ", with its weights in SRAM" if is_prefetched else ""
                 name = f"{layer.kind} to {'x'.join(map(str, layer.shape))} in {memory}{how}"
                 yield Timed(timing.bench.exercise(name, steps), bool(index % 2))
 
 
-class _Timing:
+class _TimingPrograms:
     """No result is looked at, so inputs hold whatever they do."""
 
     def __init__(self, device: Device, size: int) -> None:
@@ -124,7 +124,7 @@ class _Timing:
             operation, ifm, ofm, block.shape, ifm2, traversal=traversal, micro_block=micro
         )
 
-    def layer(self, layer: _Layer, memory: Memory, is_prefetched: bool) -> list[Step]:
+    def layer(self, layer: _TimedLayer, memory: Memory, is_prefetched: bool) -> list[Step]:
         """Several times over, as its stripes would be."""
         kind, shape, depth, taps, stride, layout = layer
         window = Window(taps, taps, stride, stride)
@@ -150,7 +150,7 @@ class _Timing:
         return [*(DmaStep(*ends) for ends in copies.items()), *[step] * _STRIPES]
 
 
-def _filter(layer: _Layer) -> Filter:
+def _filter(layer: _TimedLayer) -> Filter:
     depth = layer.ifm_depth if layer.kind is Kind.CONV else 1
     shape = layer.shape.depth, layer.taps, layer.taps, depth
     every = np.ones(shape[0], np.int64)
@@ -161,12 +161,12 @@ def _filter(layer: _Layer) -> Filter:
 _COPY = Operation(Kind.AVERAGE_POOL, "int8", "int8", POINT)
 
 
-def _long_copy(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _long_copy(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """Bandwidth, as far as one reader can use it."""
     return [DmaStep(timing.data(source), timing.data(destination))] * _STRIPES
 
 
-def _in_a_row(timing: _Timing, source: Memory, target: Span) -> list[Step]:
+def _in_a_row(timing: _TimingPrograms, source: Memory, target: Span) -> list[Step]:
     """Copies from places in flash that lie apart, so that a cache cannot hide its latency. In other
     memories they are all one, since new addresses would take more commands."""
     buffer, size = timing.data(source).buffer, target.length
@@ -174,32 +174,32 @@ def _in_a_row(timing: _Timing, source: Memory, target: Span) -> list[Step]:
     return [DmaStep(Span(buffer, n * apart, size), target) for n in range(_IN_A_ROW)]
 
 
-def _short_copies(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _short_copies(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """The latencies of a read and a write. Each copy waits for the last, which it replaces."""
     return _in_a_row(timing, source, timing.bench.span(destination, _SHORT_BYTES))
 
 
-def _longer_copies(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _longer_copies(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """The same, for a flash so slow that short ones would only wait for their commands."""
     return _in_a_row(timing, source, timing.bench.span(destination, _LONGER_BYTES))
 
 
-def _table_loads(timing: _Timing, source: Memory, _: Memory) -> list[Step]:
+def _table_loads(timing: _TimingPrograms, source: Memory, _: Memory) -> list[Step]:
     """The latency of a read alone."""
     return _in_a_row(timing, source, Span(TABLE_BUFFER, 0, _TABLE_BYTES))
 
 
-def _tiny_steps(timing: _Timing, _: Memory, memory: Memory) -> list[Step]:
+def _tiny_steps(timing: _TimingPrograms, _: Memory, memory: Memory) -> list[Step]:
     """Both latencies, with fewest commands: each step takes the last one's result, in place."""
     pixel = timing.over(timing.bench.span(memory, BRICK), Shape(1, 1, BRICK), BRICK)
     return [timing.kernel(_COPY, pixel, pixel)] * (2 * _IN_A_ROW)
 
 
-def _thin(timing: _Timing, memory: Memory) -> FeatureMap:
+def _thin(timing: _TimingPrograms, memory: Memory) -> FeatureMap:
     return timing.over(timing.data(memory), Shape(timing.size // 512, 32, _THIN), BRICK)
 
 
-def _gather(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _gather(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """How many reads may be outstanding: each pixel is one."""
     ifm = _thin(timing, source)
     return [
@@ -207,7 +207,7 @@ def _gather(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
     ] * _STRIPES
 
 
-def _scatter(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _scatter(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """Likewise for writes."""
     ofm = _thin(timing, destination)
     return [
@@ -215,7 +215,7 @@ def _scatter(timing: _Timing, source: Memory, destination: Memory) -> list[Step]
     ] * _STRIPES
 
 
-def _two_readers(timing: _Timing, source: Memory, destination: Memory) -> list[Step]:
+def _two_readers(timing: _TimingPrograms, source: Memory, destination: Memory) -> list[Step]:
     """Bandwidth, where one reader is too slow to use it all."""
     data, shape = timing.data(source), Shape(timing.size // 1024, 16, 64)
     maps = (timing.over(span, shape, shape.depth) for span in (data, timing.data(destination)))
@@ -223,7 +223,7 @@ def _two_readers(timing: _Timing, source: Memory, destination: Memory) -> list[S
     return [DmaStep(data, timing.data(destination)), kernel]
 
 
-def _small_blocks(timing: _Timing, _: Memory, memory: Memory) -> list[Step]:
+def _small_blocks(timing: _TimingPrograms, _: Memory, memory: Memory) -> list[Step]:
     """Latency again, which each block of a step waits for if it has little else to do."""
     shape = Shape(timing.size // 1024, 16, BRICK)
     maps = (timing.over(timing.data(memory), shape, BRICK) for _ in range(2))

@@ -13,7 +13,7 @@ from cascader.backends.calls import NpuRun, npu_reads, split_runs
 from cascader.backends.linking import DriverCall, Executable, link
 from cascader.board.checksums import BLANK, Checksum, Comb, checksum, written_by
 from cascader.board.opening import add_opening
-from cascader.board.script import Op, Script, When
+from cascader.board.script import ProbeOp, ProbeScript, When
 from cascader.board.source import Probe
 from cascader.board.stops import plan_fingerprint, results_of, stopped_run, written_buffer
 from cascader.checker.bare import run_payload
@@ -40,7 +40,7 @@ def model_probe(
 ) -> Probe:
     device, stopped = plan.device, stopped_run(plan)
     fast_bytes = plan.program.extent_bytes(Memory.SRAM) if device.dedicated_sram else 0
-    script = Script(device, plan.program.extent_bytes(device.arena), fast_bytes)
+    script = ProbeScript(device, plan.program.extent_bytes(device.arena), fast_bytes)
     runs = (
         (link(graph, stopped.program, device), stopped.positions),
         (link(graph, plan.program, device), [range(len(plan.steps))]),
@@ -49,7 +49,7 @@ def model_probe(
     script.constants.place(runs[0][0].constants or b"\0")
     add_opening(script, fast_bytes)
     for executable, trials in runs:
-        _Walk(script, plan, executable, test, reference).through(trials)
+        _CascadeWalk(script, plan, executable, test, reference).through(trials)
     about = {
         "kind": "model",
         "model": plan.model.name,
@@ -61,12 +61,12 @@ def model_probe(
     return Probe(script, plan_fingerprint(plan), about, ports)
 
 
-class _Walk:
+class _CascadeWalk:
     """One inference."""
 
     def __init__(
         self,
-        script: Script,
+        script: ProbeScript,
         plan: Plan,
         executable: Executable,
         test: SelfTest,
@@ -103,7 +103,7 @@ class _Walk:
                     self._stand_in_for(call)
                 position += len(run.steps) if isinstance(run, NpuRun) else 1
             self._check(position)
-            self.script.add(Op.DONE)
+            self.script.add(ProbeOp.DONE)
         self._compare_with_reference()
 
     def _prepare(self) -> None:
@@ -125,11 +125,11 @@ class _Walk:
                 self._make(home.offset, stimulus, 0, stimulus.elements)
 
     def _fill(self, offset: int, size: int, value: int) -> None:
-        self.script.add(Op.FILL, offset, size, value)
+        self.script.add(ProbeOp.FILL, offset, size, value)
         self.memory[offset : offset + size] = value
 
     def _load(self, offset: int, source: int, size: int) -> None:
-        self.script.add(Op.LOAD, offset, size, source)
+        self.script.add(ProbeOp.LOAD, offset, size, source)
         self.memory[offset : offset + size] = self.script.constants.data[source : source + size]
 
     def _make(self, offset: int, stimulus: Stimulus, first: int, count: int) -> None:
@@ -143,7 +143,7 @@ class _Walk:
         if copy and len(payload) > copy.size:
             raise InputError("The plan has no room for its probe's commands. Plan again.")
         if copy:
-            script.add(Op.CALL_COPY, script.commands.place(payload), len(payload), copy.offset)
+            script.add(ProbeOp.CALL_COPY, script.commands.place(payload), len(payload), copy.offset)
         else:
             script.call(payload)
         run_payload(payload, [self.constants, *np.split(self.memory, [script.fast_offset])])
@@ -153,7 +153,7 @@ class _Walk:
         row_bytes = tensor.size // Region.whole(tensor).shape.height
         for verb, offset, source, length in exchange.actions(step):
             if verb is Verb.SLIDE:
-                self.script.add(Op.SLIDE, offset, length, source)
+                self.script.add(ProbeOp.SLIDE, offset, length, source)
                 self.memory[offset : offset + length] = self.memory[source : source + length].copy()
             elif verb is Verb.READ:
                 row = row_bytes // tensor.element_bytes

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cascader.commands.choosing import choose_within
 from cascader.commands.compilable import check_compilable, check_container, check_plan
-from cascader.commands.planning import Goal, Planner
+from cascader.commands.planning import Planner
 from cascader.commands.provisions import as_packed
 from cascader.commands.self_testing import make_self_test
 from cascader.commands.verifying import Verification, opened, verify_compiled
@@ -20,7 +20,7 @@ from cascader.errors import InputError, MisuseError
 from cascader.files import StrPath
 from cascader.judgement import judge
 from cascader.limits import Limits
-from cascader.options import ReadOptions, SearchOptions
+from cascader.options import Goal, ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
 from cascader.spelling import look_up
 

@@ -25,8 +25,7 @@ from cascader.graph.part import CpuPart
 from cascader.graph.rows import with_streams
 from cascader.judgement import needed_sram_bytes
 from cascader.limits import Limits
-from cascader.options import MOST_EFFORT, ReadOptions, SearchOptions
-from cascader.options import Goal as Goal
+from cascader.options import MOST_EFFORT, Goal, ReadOptions, SearchOptions
 from cascader.program.graph_record import GraphRecord
 from cascader.program.plan_file import (
     FORMAT,

@@ -165,7 +165,7 @@ def _plan_rows(request: SweepRequest, name: str, model: Any, device: Device) -> 
 
 def _application_rows(request: SweepRequest, path: str, device: Device) -> Iterator[Row]:
     from cascader.commands.applications.planning import ApplicationPlanner
-    from cascader.commands.applications.refusals import Refusal
+    from cascader.commands.applications.refusals import ApplicationMiss
 
     application = read_application(path, request.given)
     planner = ApplicationPlanner(
@@ -178,7 +178,7 @@ def _application_rows(request: SweepRequest, path: str, device: Device) -> Itera
         row = Row(path, device.name, limits.sram_limit(device), Status.OK, board=device.board)
         try:
             plan = planner.choose(limits, application.goal, explains=False)
-        except Refusal as refusal:
+        except ApplicationMiss as refusal:
             yield replace(
                 row, status=_STATUSES[refusal.cause], message=" ".join(str(refusal).split())
             )

@@ -112,7 +112,7 @@ def as_board(choice: DeviceChoice) -> Board:
     if _is_board_file(name) and not board_name:
         name, board_name = None, name
     board = catalogue.load_board(board_name) if board_name else None
-    offer = _Offer(choice.config, board)
+    offer = _SystemMenu(choice.config, board)
     systems = dict([offer.system_config(device.system_config)])
     modes = dict([offer.memory_mode(device.memory_mode)])
     npu = os.path.abspath(name) if name and catalogue.is_toml(name) else device.name
@@ -130,7 +130,7 @@ def _is_board_file(name: StrPath | None) -> bool:
     return name is not None and catalogue.is_toml(name) and "npus" in catalogue.read_toml(name)
 
 
-class _Offer:
+class _SystemMenu:
     """The system configs and memory modes to choose from: the user's own, then Arm's."""
 
     def __init__(self, files: Sequence[StrPath] = (), board: Board | None = None) -> None:
@@ -159,7 +159,7 @@ def _on_system(
     npu_name: StrPath, files: Sequence[StrPath], system_name: str | None, mode_name: str | None
 ) -> Device:
     npu = catalogue.load_npu(npu_name)
-    offer = _Offer(files)
+    offer = _SystemMenu(files)
     system_name, system = offer.system_config(
         system_name or _implied("--system-config", offer.own_systems, npu.default_system_config)
     )
@@ -200,7 +200,7 @@ def _on_board(
             " Drop --device or --board."
         )
     usual = fittings[npu.name]
-    offer = _Offer(board=board)
+    offer = _SystemMenu(board=board)
     system_name, system = offer.system_config(system_name or usual.system_config)
     possible = dict.fromkeys([usual.system_config, *board.system_configs])
     if system_name not in possible:

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 
 from cascader.board.calibration import Calibration
 from cascader.board.diagnosis import Diagnosis
-from cascader.board.opening import Problem
+from cascader.board.opening import SetupFault
 from cascader.board.profiling import OUTCOMES, CascadeProfile, Profile, WrongCascade
 from cascader.commands.probing import BuiltProbe, ProbeFiles
 from cascader.containers.c_array import c_identifier
@@ -209,7 +209,7 @@ def _errors(margin: Margin) -> tuple[str, str]:
     return f"{margin.mean_error:.1%}", f"{margin.worst_error:.1%}"
 
 
-def _problems(problems: Sequence[Problem]) -> list[RenderableType]:
+def _problems(problems: Sequence[SetupFault]) -> list[RenderableType]:
     return [section("Problems", bullets(each.message for each in problems))] if problems else []
 
 

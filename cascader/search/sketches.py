@@ -55,7 +55,7 @@ class Sketch(NamedTuple):
     ring: Mask | None  # whether the tensor that this stage creates is one
 
 
-class _Reader(NamedTuple):
+class _Consumer(NamedTuple):
     """What a stage needs of a storage, in the storage's own rows and columns."""
 
     stage: int
@@ -71,7 +71,7 @@ class Sketcher:
     def __init__(self, problem: Problem, last: int, tilings: Tilings) -> None:
         self.problem, self.last, self.tilings = problem, last, tilings
         self._stripes: dict[int, Stripes] = {}
-        self._readers: dict[Storage, list[_Reader]] = defaultdict(list)
+        self._readers: dict[Storage, list[_Consumer]] = defaultdict(list)
         self._has_windows = False
         self._born: Ints | int = 0
         self._outputs: list[Storage] = []
@@ -260,7 +260,7 @@ class Sketcher:
         return lead
 
 
-def _reader(index: int, stripes: Stripes, access: Access, reach: Reaches) -> _Reader:
+def _reader(index: int, stripes: Stripes, access: Access, reach: Reaches) -> _Consumer:
     rows, columns, _ = reach
     top, bottom = rows.needed(stripes.top, stripes.bottom)
     if access.split > 1:
@@ -281,4 +281,4 @@ def _reader(index: int, stripes: Stripes, access: Access, reach: Reaches) -> _Re
     )
     behind = next_row - (stripes.bottom - stripes.top) * rate
     halo = max(rows.span - rows.stride, 0)
-    return _Reader(index, stripes, needs, behind, next_row, halo, access.origin is not None)
+    return _Consumer(index, stripes, needs, behind, next_row, halo, access.origin is not None)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from cascader.application.choice import Demand, Rules, Variant, front
+from cascader.application.choice import Rules, Variant, Workload, front
 from cascader.application.response import NEVER, Turn, worst_responses
 
 CALL = 10
@@ -22,7 +22,7 @@ def random_demands(generator, models, variants):
             cycles = int(fastest * (1 + 1.5 * (1 - scratch) ** 2) * (3 - 2 * kept))
             sizes = int(size * (0.4 + scratch)), int(size * kept), generator.randint(900, 1100)
             own.append(Variant(cycles, cycles + CALL, int(cycles * scratch / 6) + CALL + 1, *sizes))
-        demands.append(Demand(period, int(period * generator.uniform(0.3, 1)), own))
+        demands.append(Workload(period, int(period * generator.uniform(0.3, 1)), own))
     return sorted(demands, key=lambda each: each.deadline)
 
 
@@ -70,10 +70,10 @@ def test_thinning_stays_within_two_percent_of_the_exhaustive_search():
 
 
 def test_only_a_deadline_makes_one_model_interrupt_another():
-    long = Demand(10_000, 10_000, [Variant(900, 910, 50, 1000, 0, 0)])
+    long = Workload(10_000, 10_000, [Variant(900, 910, 50, 1000, 0, 0)])
 
     def beside(deadline, **rules):
-        short = Demand(2000, deadline, [Variant(90, 100, 100, 64, 8, 0)])
+        short = Workload(2000, deadline, [Variant(90, 100, 100, 64, 8, 0)])
         return front([short, long], Rules(CALL, **rules))
 
     [relaxed], [urgent] = beside(1010), beside(420)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 
-from cascader.application.document import ApplicationSummary, ScheduledModel, Whereabouts
+from cascader.application.document import ApplicationSummary, ArenaShare, ScheduledModel
 from cascader.application.file import Member
 from cascader.application.layout import Lodging, extent_bytes, lodge, lodged
 from cascader.application.response import Turn, worst_responses
@@ -25,7 +25,7 @@ from cascader.program.plan_file import Plan
 
 
 @dataclass(frozen=True, eq=False)
-class Assembly:
+class JointProgram:
     """Sequences have an entry for each model, the most urgent first."""
 
     members: Sequence[Member]
@@ -159,9 +159,9 @@ class Assembly:
             for n, (member, model) in enumerate(zip(self.members, self.models, strict=True))
         }
 
-    def _whereabouts(self, index: int) -> Whereabouts:
+    def _whereabouts(self, index: int) -> ArenaShare:
         own, (kept, scratch) = self.models[index].lodger, self.lodgings[index]
-        return Whereabouts(
+        return ArenaShare(
             (kept, kept + own.kept_bytes),
             (scratch, scratch + own.scratch_bytes),
             tuple((scratch + start, scratch + stop) for start, stop in own.live),
@@ -173,7 +173,7 @@ def assembled(
     models: Sequence[Planned],
     interrupts: Sequence[Collection[int]],
     is_apart: bool = False,
-) -> Assembly:
+) -> JointProgram:
     """Laid out in one arena, or if `is_apart` as though each model had its own."""
     lodgers = [
         own._replace(live=((0, own.scratch_bytes),), interrupts=range(n + 1, len(models)))
@@ -181,7 +181,7 @@ def assembled(
         else own._replace(interrupts=interrupts[n])
         for n, own in enumerate(model.lodger for model in models)
     ]
-    return Assembly(members, models, interrupts, lodge(lodgers))
+    return JointProgram(members, models, interrupts, lodge(lodgers))
 
 
 def _load(member: Member, model: Planned) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cascader.application.document import ApplicationPlan
 from cascader.application.file import Application, Format
 from cascader.checker.findings import Verification
-from cascader.commands.applications.assembly import Assembly
+from cascader.commands.applications.assembly import JointProgram
 from cascader.commands.applications.menus import naming
 from cascader.commands.applications.verifying import check_deadlines, combined, verify_module
 from cascader.commands.compilable import check_plan
@@ -53,7 +53,7 @@ def paths_of(application: Application, output: str | None) -> list[str]:
 def compile_application(
     application: Application,
     plan: ApplicationPlan,
-    assembly: Assembly,
+    assembly: JointProgram,
     paths: list[str],
     *,
     verify: bool = True,
@@ -67,7 +67,7 @@ def compile_application(
     return CompiledApplication(plan, dict(zip(paths, contents, strict=True)), found)
 
 
-def _module(application: Application, assembly: Assembly, stem: str) -> list[bytes]:
+def _module(application: Application, assembly: JointProgram, stem: str) -> list[bytes]:
     sections = []
     for member, model, victims in zip(
         application.members, assembly.models, assembly.interrupts, strict=True
@@ -82,7 +82,7 @@ def _module(application: Application, assembly: Assembly, stem: str) -> list[byt
 
 
 def _models(
-    application: Application, assembly: Assembly, verify: bool
+    application: Application, assembly: JointProgram, verify: bool
 ) -> tuple[list[bytes], Verification | None]:
     contents = []
     found: dict[str, Verification] = {}

@@ -14,10 +14,10 @@ from cascader.application.document import (
 )
 from cascader.application.file import Application
 from cascader.application.response import NEVER
-from cascader.commands.applications.assembly import Assembly, assembled
+from cascader.commands.applications.assembly import JointProgram, assembled
 from cascader.commands.applications.menus import menus_of
 from cascader.commands.applications.refusals import refusal
-from cascader.commands.applications.settling import Sharing, Wish, best_of, searches, settle
+from cascader.commands.applications.settling import ArenaSharing, Wish, best_of, searches, settle
 from cascader.commands.planning import BALANCED_MARGIN
 from cascader.device.description import Device
 from cascader.limits import Limits
@@ -32,7 +32,7 @@ class ApplicationPlanner:
     def __init__(self, application: Application, device: Device) -> None:
         self.application, self.device = application, device
         self._menus = menus_of(application, device)
-        self._curves: dict[int, list[Assembly]] = {}  # by the limit on flash
+        self._curves: dict[int, list[JointProgram]] = {}  # by the limit on flash
 
     def choose(self, limits: Limits, goal: Goal, *, explains: bool = True) -> ApplicationPlan:
         """Unless it `explains`, a refusal does not look for the rate or NPU that would do."""
@@ -45,7 +45,9 @@ class ApplicationPlanner:
         if not (curve and wish.admits(curve[0])):
             least = curve[0].sram_bytes if curve else None
             raise refusal(self.application, self._menus, limits, wish, least, explains)
-        one, each = (self._simple(wish, s) for s in (Sharing.ONE_ARENA, Sharing.AN_ARENA_EACH))
+        one, each = (
+            self._simple(wish, s) for s in (ArenaSharing.ONE_ARENA, ArenaSharing.AN_ARENA_EACH)
+        )
         chosen = curve[0]
         if goal != "size":
             chosen = self._least_busy(wish, [*curve, *filter(None, (one, each))])
@@ -68,7 +70,7 @@ class ApplicationPlanner:
             models=chosen.entries,
         )
 
-    def _curve(self, flash_bytes: int) -> Iterator[Assembly]:
+    def _curve(self, flash_bytes: int) -> Iterator[JointProgram]:
         """Points evenly spread along it. It does not depend on the limit on SRAM."""
         wish = Wish(flash_bytes=flash_bytes, smallest=True)
         both = searches(self._menus, wish)
@@ -88,9 +90,9 @@ class ApplicationPlanner:
             if (found := search.assemble(selection)) and wish.admits(found):
                 yield found
 
-    def _simple(self, wish: Wish, sharing: Sharing) -> Assembly | None:
+    def _simple(self, wish: Wish, sharing: ArenaSharing) -> JointProgram | None:
         wish = wish._replace(sharing=sharing)
-        if sharing is Sharing.ONE_ARENA and wish.sram_bytes < NEVER:
+        if sharing is ArenaSharing.ONE_ARENA and wish.sram_bytes < NEVER:
             wish = wish._replace(scratch_sizes=(self._room_for_scratch(wish),))
         return settle(self._menus, wish) or settle(self._menus, wish._replace(deadlines=0))
 
@@ -100,7 +102,7 @@ class ApplicationPlanner:
         bare = assembled(self.application.members, samples, [()] * len(samples))
         return wish.sram_bytes - (bare.sram_bytes - _most_scratch(bare))
 
-    def _least_busy(self, wish: Wish, known: list[Assembly]) -> Assembly:
+    def _least_busy(self, wish: Wish, known: list[JointProgram]) -> JointProgram:
         if sum(each.plan.summary.flash_bytes for each in known[0].models) > wish.flash_bytes:
             # Only common constants make it fit, and the choice cannot foresee which those are.
             known = [*known, self._least_busy(wish._replace(flash_bytes=NEVER), known)]
@@ -113,17 +115,17 @@ class ApplicationPlanner:
         )
 
 
-def _most_scratch(assembly: Assembly) -> int:
+def _most_scratch(assembly: JointProgram) -> int:
     return max(model.in_sram.scratch_bytes for model in assembly.models)
 
 
-def _falling(assemblies: Iterable[Assembly]) -> list[Assembly]:
-    kept: list[Assembly] = []
+def _falling(assemblies: Iterable[JointProgram]) -> list[JointProgram]:
+    kept: list[JointProgram] = []
     for each in sorted(assemblies, key=lambda each: (each.sram_bytes, each.load)):
         if not kept or each.load < kept[-1].load:
             kept.append(each)
     return kept
 
 
-def _described(layout: Assembly | None) -> SimpleLayout | None:
+def _described(layout: JointProgram | None) -> SimpleLayout | None:
     return SimpleLayout(layout.sram_bytes, layout.load, layout.late) if layout else None

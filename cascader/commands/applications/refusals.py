@@ -8,7 +8,7 @@ from msgspec import structs
 
 from cascader.application.file import Application, Member
 from cascader.application.response import NEVER
-from cascader.commands.applications.assembly import Assembly
+from cascader.commands.applications.assembly import JointProgram
 from cascader.commands.applications.menus import Menu, menus_of
 from cascader.commands.applications.settling import Wish, searches, settle
 from cascader.commands.bounded_calls import least_call_seconds
@@ -23,7 +23,7 @@ _CLOSE_ENOUGH = 1.08
 _Easing = Callable[[Member, float], Member]
 
 
-class Refusal(LimitError):
+class ApplicationMiss(LimitError):
     def __init__(self, message: str, cause: Cause = "latency") -> None:
         super().__init__(message)
         self.cause = cause
@@ -36,47 +36,47 @@ def refusal(
     wish: Wish,
     least_bytes: int | None,
     with_remedies: bool,
-) -> Refusal:
+) -> ApplicationMiss:
     """`least_bytes` of SRAM would meet all else, if any would."""
     reserved = limits.reserved_sram_bytes(menus[0].device)
     remedies = [] if least_bytes is None else [f"--sram {least_bytes + reserved} would do."]
     if found := _too_slow(menus) or _too_large(menus, wish, reserved):
-        return Refusal("\n".join([str(found), *remedies]), found.cause)
+        return ApplicationMiss("\n".join([str(found), *remedies]), found.cause)
     fault, late = _too_late(menus, wish)
     if least_bytes is None:
         remedies.append("No amount of SRAM would do.")
     if with_remedies:
         remedies += _easier_demands(menus, wish, late)
         remedies += _larger_npu(application, menus, wish) if least_bytes is None else ()
-    return Refusal("\n".join([fault, *remedies]))
+    return ApplicationMiss("\n".join([fault, *remedies]))
 
 
-def _too_slow(menus: Sequence[Menu]) -> Refusal | None:
+def _too_slow(menus: Sequence[Menu]) -> ApplicationMiss | None:
     for menu in menus:
         if not any(menu.items(with_commands, False, ()) for with_commands in (True, False)):
-            return Refusal(
+            return ApplicationMiss(
                 f"The max_latency of {menu.member.name} is missed in any amount of SRAM: it takes"
                 f" {_time(menu.device.seconds(menu.least_cycles))} at best."
             )
     return None
 
 
-def _too_large(menus: Sequence[Menu], wish: Wish, reserved_bytes: int) -> Refusal | None:
+def _too_large(menus: Sequence[Menu], wish: Wish, reserved_bytes: int) -> ApplicationMiss | None:
     untimed = wish._replace(deadlines=0, smallest=True)
     if settle(menus, untimed):
         return None
     smallest = settle(menus, untimed._replace(sram_bytes=NEVER, flash_bytes=NEVER))
     if smallest is None:
-        return Refusal("No plan meets every model's max_latency and max_call.")
+        return ApplicationMiss("No plan meets every model's max_latency and max_call.")
     if smallest.sram_bytes <= wish.sram_bytes:
         least = _least_flash_bytes(menus, untimed, smallest)
-        return Refusal(
+        return ApplicationMiss(
             f"The flash is too small: the models take {least:,} bytes, and the limit is"
             f" {wish.flash_bytes:,}. If yours has more, give --max-flash.",
             "flash",
         )
     sizes = (f"{name} {each.plan.summary.sram_bytes:,}" for name, each in smallest.entries.items())
-    return Refusal(
+    return ApplicationMiss(
         f"No plan fits in {wish.sram_bytes + reserved_bytes:,} bytes of SRAM. Whatever the"
         f" deadlines, the models need {smallest.sram_bytes + reserved_bytes:,} bytes together"
         f" ({', '.join(sizes)}).",
@@ -84,7 +84,7 @@ def _too_large(menus: Sequence[Menu], wish: Wish, reserved_bytes: int) -> Refusa
     )
 
 
-def _least_flash_bytes(menus: Sequence[Menu], wish: Wish, known: Assembly) -> int:
+def _least_flash_bytes(menus: Sequence[Menu], wish: Wish, known: JointProgram) -> int:
     low, high = wish.flash_bytes, known.flash_bytes
     while high - low > high // 50 + 1:
         found = settle(menus, wish._replace(flash_bytes=(middle := (low + high) // 2)))
@@ -115,7 +115,7 @@ def _too_late(menus: Sequence[Menu], wish: Wish) -> tuple[str, Member]:
     return fault, late
 
 
-def _obstructions(fastest: Assembly, late: int) -> Iterator[str]:
+def _obstructions(fastest: JointProgram, late: int) -> Iterator[str]:
     """The less urgent models that keep it waiting too long, whatever is done."""
     device, turn = fastest.device, fastest.turns[late]
     spare = device.seconds(turn.deadline - turn.cycles)

@@ -10,10 +10,10 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from cascader.application.choice import Demand, Rules, Selection, Variant, front
+from cascader.application.choice import Rules, Selection, Variant, Workload, front
 from cascader.application.response import NEVER
 from cascader.application.turns import deadline_cycles, period_cycles, with_margin
-from cascader.commands.applications.assembly import Assembly, assembled
+from cascader.commands.applications.assembly import JointProgram, assembled
 from cascader.commands.applications.menus import Menu, MenuItem, Planned
 from cascader.containers.c.firmware import SLACK_BYTES
 from cascader.judgement import judge
@@ -25,7 +25,7 @@ _COSTLY_STEPS = 400  # a round that lowers fewer counts as a part of one
 _WORTH_A_ROUND = 0.002  # of the load
 
 
-class Sharing(Enum):
+class ArenaSharing(Enum):
     JOINT = auto()
     ONE_ARENA = auto()  # by whole turns, with nothing resident
     AN_ARENA_EACH = auto()
@@ -36,15 +36,15 @@ class Wish(NamedTuple):
     flash_bytes: int = NEVER
     load: float = math.inf
     smallest: bool = False  # or else the least busy
-    sharing: Sharing = Sharing.JOINT
+    sharing: ArenaSharing = ArenaSharing.JOINT
     deadlines: int = NEVER  # only so many, of the most urgent models, need be met
     scratch_sizes: tuple[int, ...] = ()  # to look for schedules at
 
-    def rank(self, result: Assembly) -> tuple[float, float]:
+    def rank(self, result: JointProgram) -> tuple[float, float]:
         pair = result.load, result.sram_bytes
         return pair[::-1] if self.smallest else pair
 
-    def admits(self, result: Assembly) -> bool:
+    def admits(self, result: JointProgram) -> bool:
         pairs = zip(result.responses[: self.deadlines], result.turns, strict=False)
         # Flash is known exactly only after linking, which a limit far away is not worth.
         is_ample = (
@@ -58,13 +58,17 @@ class Wish(NamedTuple):
         )
 
 
-def settle(menus: Sequence[Menu], wish: Wish, known: Iterable[Assembly] = ()) -> Assembly | None:
+def settle(
+    menus: Sequence[Menu], wish: Wish, known: Iterable[JointProgram] = ()
+) -> JointProgram | None:
     """The best that it finds for `wish`, and no worse than any of `known` that the wish admits."""
     best = next(filter(wish.admits, sorted(known, key=wish.rank)), None)
     return best_of(searches(menus, wish), best)
 
 
-def best_of(several: Iterable["JointSearch"], best: Assembly | None = None) -> Assembly | None:
+def best_of(
+    several: Iterable["JointSearch"], best: JointProgram | None = None
+) -> JointProgram | None:
     for search in sorted(several, key=lambda each: each.promise):
         best = search.improve(best)
     return best
@@ -72,7 +76,7 @@ def best_of(several: Iterable["JointSearch"], best: Assembly | None = None) -> A
 
 def searches(menus: Sequence[Menu], wish: Wish) -> list["JointSearch"]:
     """The driver fetches all commands through one port, so all are resident or none is."""
-    ways = (False,) if wish.sharing is Sharing.ONE_ARENA else (True, False)
+    ways = (False,) if wish.sharing is ArenaSharing.ONE_ARENA else (True, False)
     return [JointSearch(menus, wish, with_commands) for with_commands in ways]
 
 
@@ -81,7 +85,7 @@ class JointSearch:
 
     def __init__(self, menus: Sequence[Menu], wish: Wish, with_commands: bool) -> None:
         self.menus, self.wish, self.device = menus, wish, menus[0].device
-        bare = wish.sharing is Sharing.ONE_ARENA
+        bare = wish.sharing is ArenaSharing.ONE_ARENA
         self.items = [menu.items(with_commands, bare, wish.scratch_sizes)[:] for menu in menus]
         self._is_c = menus[0].container == "c"
         # What the latest assembly took beyond the sum of its parts. Less, if they fitted together.
@@ -105,18 +109,18 @@ class JointSearch:
             member = menu.member
             deadline = deadline_cycles(member, self.device) if index < wish.deadlines else NEVER
             variants = [self._as_shared(item.variant) for item in items]
-            demands.append(Demand(period_cycles(member, self.device), deadline, variants))
+            demands.append(Workload(period_cycles(member, self.device), deadline, variants))
         sram_bytes = wish.sram_bytes - self._added_sram if limited else NEVER
         rules = Rules(
             call_cycles=with_margin(self.device, self.device.call_cycles),
             sram_bytes=min(sram_bytes, _PROHIBITIVE_BYTES - 1),
             flash_bytes=wish.flash_bytes - self._added_flash if limited else NEVER,
             stacks=not self.device.dedicated_sram,
-            may_interrupt=self._is_c and wish.sharing is not Sharing.ONE_ARENA,
+            may_interrupt=self._is_c and wish.sharing is not ArenaSharing.ONE_ARENA,
         )
         return [each for each in front(demands, rules) if each.load <= wish.load]
 
-    def improve(self, best: Assembly | None) -> Assembly | None:
+    def improve(self, best: JointProgram | None) -> JointProgram | None:
         rounds = 0.0
         # The parts may fit together better than their sum, which assembling any of them will show.
         for seed in [] if self.front else self._front(limited=False)[:1]:
@@ -144,7 +148,7 @@ class JointSearch:
                 break
         return best
 
-    def assemble(self, chosen: Selection) -> Assembly | None:
+    def assemble(self, chosen: Selection) -> JointProgram | None:
         """None if a model cannot be cut as finely as was thought."""
         vars(self).pop("front", None)
         chosen_models = [self._realise(chosen, index) for index in range(len(self.menus))]
@@ -156,7 +160,9 @@ class JointSearch:
             for index in range(len(models))
         ]
         members = [menu.member for menu in self.menus]
-        result = assembled(members, models, interrupts, self.wish.sharing is Sharing.AN_ARENA_EACH)
+        result = assembled(
+            members, models, interrupts, self.wish.sharing is ArenaSharing.AN_ARENA_EACH
+        )
         variants = [self._as_shared(item.variant) for item in self._items_of(chosen)]
         beside = [0] * len(models) if self.device.dedicated_sram else chosen.interrupters
         self._added_sram = result.sram_bytes - _stacked_bytes(variants, beside)
@@ -201,13 +207,13 @@ class JointSearch:
         variants = [item.variant for item in self._items_of(chosen)]
         return variants, self._added_sram, self._added_flash
 
-    def _promises_more(self, chosen: Selection, best: Assembly) -> bool:
+    def _promises_more(self, chosen: Selection, best: JointProgram) -> bool:
         if self.wish.smallest:
             return chosen.sram_bytes + self._added_sram < best.sram_bytes
         return chosen.load < best.load * (1 - _WORTH_A_ROUND)
 
     def _as_shared(self, variant: Variant) -> Variant:
-        if self.wish.sharing is not Sharing.AN_ARENA_EACH or self.device.dedicated_sram:
+        if self.wish.sharing is not ArenaSharing.AN_ARENA_EACH or self.device.dedicated_sram:
             return variant
         own_bytes = variant.kept_bytes + variant.scratch_bytes
         return variant._replace(scratch_bytes=0, kept_bytes=own_bytes)

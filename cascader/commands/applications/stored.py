@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from cascader.application.document import ApplicationPlan
 from cascader.application.file import Application
 from cascader.application.layout import Lodging
-from cascader.commands.applications.assembly import Assembly
+from cascader.commands.applications.assembly import JointProgram
 from cascader.commands.applications.menus import Planned, naming
 from cascader.commands.compiling import on_device
 from cascader.commands.verifying import opened
@@ -17,7 +17,7 @@ from cascader.judgement import judge
 _MOST_ARENA_BYTES = 1 << 31
 
 
-def assembly_of(application: Application, plan: ApplicationPlan, device: Device) -> Assembly:
+def assembly_of(application: Application, plan: ApplicationPlan, device: Device) -> JointProgram:
     """At the rates and deadlines that the application has now."""
     names = [member.name for member in application.members]
     if list(plan.models) != names or plan.container != application.format:
@@ -36,7 +36,7 @@ def assembly_of(application: Application, plan: ApplicationPlan, device: Device)
         lodgings.append(lodging)
     if len({model.plan.has_resident_commands for model in models}) > 1:
         raise InputError("The plan keeps only some models' commands resident. Plan again.")
-    return Assembly(application.members, models, interrupts, lodgings)
+    return JointProgram(application.members, models, interrupts, lodgings)
 
 
 def _check_entry(lodging: Lodging, strangers: set[str], is_aligned: bool) -> None:
@@ -47,13 +47,13 @@ def _check_entry(lodging: Lodging, strangers: set[str], is_aligned: bool) -> Non
             raise InputError(f"it cannot lie at {offset:,} in the arena. Plan again.")
 
 
-def brought_up_to_date(plan: ApplicationPlan, assembly: Assembly) -> ApplicationPlan:
+def brought_up_to_date(plan: ApplicationPlan, assembly: JointProgram) -> ApplicationPlan:
     return replace(
         plan, summary=assembly.summary, notes=assembly.obstacles, models=assembly.entries
     )
 
 
-def enforce_limits(application: Application, assembly: Assembly) -> None:
+def enforce_limits(application: Application, assembly: JointProgram) -> None:
     limits, device, misses = application.limits, assembly.device, []
     sram, flash = limits.sram_limit(device), limits.flash_limit(device)
     if (

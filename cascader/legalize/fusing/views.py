@@ -40,7 +40,7 @@ def share_memory(
 
     The tensors in `apart` are copied into a concatenation, even where they could be made there.
     """
-    memory = _Sharing([part for _, parts in legal for part in parts], boundary, admission)
+    memory = _SharedRoots([part for _, parts in legal for part in parts], boundary, admission)
     inline: dict[Layer, InlinePart] = {}
     structural = [item for item in legal if isinstance(item.layer.operator, Structural)]
     # Reshapes go first: they suit every access, and so never need to stay as copies.
@@ -79,7 +79,7 @@ def _inline_part(layer: Layer, moves: list[Move]) -> InlinePart:
     return part
 
 
-class _Sharing:
+class _SharedRoots:
     """Which tensors share memory so far, and which NPU Parts touch each root."""
 
     def __init__(self, parts: list[Part], boundary: Iterable[Tensor], admission: Admission) -> None:

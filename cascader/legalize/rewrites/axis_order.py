@@ -34,7 +34,7 @@ from cascader.operators.layers import Dense, Reshape, Transpose
 Turn = tuple[int | None, ...]  # the old axis at each new place, or None for a new one of 1
 
 
-class _Listing(NamedTuple):
+class _AxisList(NamedTuple):
     origin: Tensor  # a model input, or the result of a layer that stays
     order: Order
 
@@ -124,20 +124,20 @@ class _Orders:
         self.fixed = {layer for layer in layers if layer in fixed or _has_state(layer)}
         self.dissolved: dict[Tensor, Layer] = {}  # by its result
         self.turns: dict[Layer | Tensor, Turn | None] = {}  # of layers, and of their results
-        self._listings: dict[Tensor, _Listing] = {}
+        self._listings: dict[Tensor, _AxisList] = {}
         self.layers = [layer for layer in layers if not self._dissolve(layer)]
         # By origin: how many read it in each order, and a shape in which one of them does.
         self._demands: dict[Tensor, Counter[Order]] = {}
-        self._shapes: dict[_Listing, tuple[int, ...]] = {}
+        self._shapes: dict[_AxisList, tuple[int, ...]] = {}
         read = [t for layer in self.layers if not self.reorders(layer) for t in layer.inputs]
         for tensor in _varying(*read, *outputs):
             origin, order = listing = self.listing(tensor)
             self._demands.setdefault(origin, Counter())[order] += 1
             self._shapes.setdefault(listing, tensor.shape)
 
-    def listing(self, tensor: Tensor, turn: Turn | None = None) -> _Listing:
+    def listing(self, tensor: Tensor, turn: Turn | None = None) -> _AxisList:
         origin, order = self._listings.get(tensor) or (tensor, plain_order(tensor.shape))
-        return _Listing(origin, permuted(order, tensor.shape, turn) if turn else order)
+        return _AxisList(origin, permuted(order, tensor.shape, turn) if turn else order)
 
     def stored(self, origin: Tensor) -> Order:
         return self.listing(origin, self.turns.get(origin)).order
@@ -162,7 +162,7 @@ class _Orders:
         is_alike = (source.dtype, source.quantization) == (result.dtype, result.quantization)
         if not is_alike or by_axis(order, result.shape) is None:
             return False
-        self._listings[result], self.dissolved[result] = _Listing(origin, order), layer
+        self._listings[result], self.dissolved[result] = _AxisList(origin, order), layer
         return True
 
     def reorders(self, layer: Layer) -> bool:
@@ -231,7 +231,7 @@ class _Orders:
         for result in results:
             for order in self._transposed(result):
                 axes = list(dict.fromkeys(digit.axis for digit in order))
-                yield _turn_to(axes, result.shape, self._shapes.get(_Listing(result, order), ()))
+                yield _turn_to(axes, result.shape, self._shapes.get(_AxisList(result, order), ()))
 
 
 def _has_state(layer: Layer) -> bool:
@@ -254,7 +254,7 @@ class _Rebuilder:
     def __init__(self, orders: _Orders) -> None:
         self._orders = orders
         self._layers: list[Layer] = []
-        self._made: dict[_Listing, list[Tensor]] = {}  # the first was computed or transposed
+        self._made: dict[_AxisList, list[Tensor]] = {}  # the first was computed or transposed
 
     def build(self) -> list[Layer]:
         for layer in self._orders.layers:
@@ -293,7 +293,7 @@ class _Rebuilder:
         moved = _reshaped(weights, weights.shape)
         if weights.values is not None:
             moved.values = weights.values[..., places.argsort()]
-        row = self._make(_reshaped(source, source.shape), _Listing(origin, stored))
+        row = self._make(_reshaped(source, source.shape), _AxisList(origin, stored))
         return replace(layer, inputs=(row, moved, *others))
 
     def _like(self, tensor: Tensor, turn: Turn | None = None) -> Tensor:
@@ -305,20 +305,20 @@ class _Rebuilder:
         found = next((each for each in self._holding(listing) if each.shape == shape), None)
         return found or self._make(_reshaped(tensor, shape) if turn else tensor, listing, tensor)
 
-    def _holding(self, listing: _Listing) -> list[Tensor]:
+    def _holding(self, listing: _AxisList) -> list[Tensor]:
         origin = listing.origin
         is_given = not self._orders.turns.get(origin) and listing.order == plain_order(origin.shape)
         return self._made.setdefault(listing, [origin] if is_given else [])
 
     def _make(
-        self, tensor: Tensor, listing: _Listing | None = None, old: Tensor | None = None
+        self, tensor: Tensor, listing: _AxisList | None = None, old: Tensor | None = None
     ) -> Tensor:
         """Add the layer that gives `tensor`, unless there is one. It stands for `old`."""
         listing = listing or self._orders.listing(tensor)
         holding, stored = self._holding(listing), self._orders.stored(listing.origin)
         if tensor in holding:
             return tensor
-        source = (holding or self._holding(_Listing(listing.origin, stored)))[0]
+        source = (holding or self._holding(_AxisList(listing.origin, stored)))[0]
         operator = Reshape() if holding else _transpose(source, stored, tensor, listing.order)
         before = self._orders.dissolved.get(old or tensor)
         if before and (before.operator, before.inputs[0]) == (operator, source):

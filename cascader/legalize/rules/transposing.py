@@ -36,7 +36,7 @@ _SAMPLE = Shape(32, 64, 1)
 _WEIGHT_CYCLES = 0.2  # to fetch one from flash, when nearly all are zero
 
 
-class _Axis(NamedTuple):
+class _MovedAxis(NamedTuple):
     extent: int
     read: int  # the strides of the source and of the destination
     write: int
@@ -45,17 +45,17 @@ class _Axis(NamedTuple):
 class MatrixTiles(NamedTuple):
     """Tiles of `across` elements that the source has adjacent by `down` that the result has."""
 
-    outer: tuple[_Axis, ...]
-    row: _Axis
-    column: _Axis
+    outer: tuple[_MovedAxis, ...]
+    row: _MovedAxis
+    column: _MovedAxis
     across: int
     down: int
 
     @property
-    def grid(self) -> list[_Axis]:
+    def grid(self) -> list[_MovedAxis]:
         """The axes that count whole tiles, in the order of the source."""
         sides = ((self.row, self.across), (self.column, self.down))
-        counted = [_Axis(a.extent // n, a.read * n, a.write * n) for a, n in sides]
+        counted = [_MovedAxis(a.extent // n, a.read * n, a.write * n) for a, n in sides]
         return sorted((a for a in (*self.outer, *counted) if a.extent > 1), key=lambda a: -a.read)
 
     @property
@@ -68,7 +68,7 @@ class MatrixTiles(NamedTuple):
         return self.row.write != self.down or strides != sorted(strides, reverse=True)
 
     def cycles(self, device: Device, elements: int, dtype: str) -> float:
-        grid = [_Axis(1, 0, 0), _Axis(1, 0, 0), *self.grid]
+        grid = [_MovedAxis(1, 0, 0), _MovedAxis(1, 0, 0), *self.grid]
         longest = sorted(sorted(range(len(grid)), key=lambda n: grid[n].extent)[-2:])
         rows, columns = (grid[n] for n in longest)  # of each step; the other axes repeat it
         height, width, area = rows.extent, columns.extent, self.across * self.down
@@ -128,7 +128,9 @@ def by_tiles(builder: Builder, tiling: MatrixTiles, source: Strided, destination
 
 def _tilings(source: Strided, destination: Strided) -> list[MatrixTiles]:
     axes = [
-        a for a in map(_Axis, source.shape, source.strides, destination.strides) if a.extent > 1
+        a
+        for a in map(_MovedAxis, source.shape, source.strides, destination.strides)
+        if a.extent > 1
     ]
     for position in reversed(range(1, len(axes))):
         outer, inner = axes[position - 1 : position + 1]
@@ -150,12 +152,12 @@ def _tilings(source: Strided, destination: Strided) -> list[MatrixTiles]:
     ]
 
 
-def _sides(axis: _Axis) -> list[int]:
+def _sides(axis: _MovedAxis) -> list[int]:
     return [n for n in _SIDES if n < axis.extent] + [axis.extent] * (axis.extent <= _SHORT_AXIS)
 
 
 def _selections(
-    axes: tuple[_Axis, ...], source: Strided, destination: Strided
+    axes: tuple[_MovedAxis, ...], source: Strided, destination: Strided
 ) -> tuple[Strided, Strided]:
     shape, reads, writes = zip(*axes, strict=True)
     return (
@@ -168,7 +170,7 @@ def _transpose_tiles(
     builder: Builder, tiling: MatrixTiles, source: Strided, destination: Strided
 ) -> None:
     across, down, area = tiling.across, tiling.down, tiling.across * tiling.down
-    grid = tiling.grid or [_Axis(1, 0, 0)]
+    grid = tiling.grid or [_MovedAxis(1, 0, 0)]
     column, row = tiling.column._replace(extent=down), tiling.row._replace(extent=across)
     read, _ = _selections((*grid, column, row), source, destination)
     _, write = _selections((*grid, row, column), source, destination)

@@ -83,11 +83,11 @@ def spill_cycles(
     `spans` are the steps' times. A whole map fills as it is written, and empties as its last
     reader works down it.
     """
-    uses: defaultdict[int, tuple[list[_Use], list[_Use]]] = defaultdict(lambda: ([], []))
+    uses: defaultdict[int, tuple[list[_FastUse], list[_FastUse]]] = defaultdict(lambda: ([], []))
     for step, (start, end) in zip(program.steps, spans, strict=True):
         for side, touched in enumerate(_fast_accesses(step, program.buffers)):
             for number, offset, length in touched:
-                uses[number][side].append(_Use(start, end, offset, offset + length))
+                uses[number][side].append(_FastUse(start, end, offset, offset + length))
     loads, tolls = _fetches(program.steps, program.buffers), np.zeros(len(moments))
     for number, (reads, writes) in uses.items():
         if not (reads and writes):
@@ -103,14 +103,14 @@ def spill_cycles(
     return tolls
 
 
-class _Use(NamedTuple):
+class _FastUse(NamedTuple):
     start: float
     end: float
     low: int  # bytes
     high: int
 
 
-def _reach(writes: Sequence[_Use], moments: Floats) -> Floats:
+def _reach(writes: Sequence[_FastUse], moments: Floats) -> Floats:
     """The end of what has been written by each moment."""
     times, places = np.reshape(writes, (-1, 2, 2)).transpose(1, 0, 2).reshape(2, -1)
     return np.asarray(
@@ -118,9 +118,9 @@ def _reach(writes: Sequence[_Use], moments: Floats) -> Floats:
     )
 
 
-def _first_needed(reads: Sequence[_Use], moments: Floats) -> Floats:
+def _first_needed(reads: Sequence[_FastUse], moments: Floats) -> Floats:
     """The start of what is still to be read at each moment."""
-    backwards = [_Use(-end, -start, -high, -low) for start, end, low, high in reversed(reads)]
+    backwards = [_FastUse(-end, -start, -high, -low) for start, end, low, high in reversed(reads)]
     return -_reach(backwards, -moments)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cascader.application.document import ApplicationPlan, ScheduledModel, SimpleLayout
-from cascader.application.simulation import Player, Slice, response_of, worst_found
+from cascader.application.simulation import Player, TimeSlice, response_of, worst_found
 from cascader.limits import Limits
 from cascader.program.plan_file import Plan
 from cascader.report.firmware import about_ports
@@ -95,7 +95,7 @@ def worst_case(plan: ApplicationPlan, name: str) -> WorstCase:
     run = worst_found(players, names.index(name))
     asked = run[-1].requested if run else 0
 
-    def timed(call: Slice) -> tuple[str, float, float]:
+    def timed(call: TimeSlice) -> tuple[str, float, float]:
         return (
             names[call.model],
             device.seconds(call.start - asked),
