@@ -68,7 +68,13 @@ class _Chooser:
         return fits
 
     def least(self) -> Plan:
-        return self.weighed(self.planner.plan_at(min(self.planner.paying_points, key=self.needed)))
+        plan = self.planner.plan_at(min(self.planner.paying_points, key=self.needed))
+        # Where commands lie in SRAM too, the least in all may be between two points.
+        while plan.device.constants_in_sram and (
+            less := self.in_sram(self.needed(plan.summary) - 1)
+        ):
+            plan = less
+        return self.weighed(plan)
 
     def in_sram(self, limit_bytes: int | None) -> Plan | None:
         """The fastest plan that leaves room for what lies beside it. Plans differ in that."""

@@ -179,7 +179,7 @@ def test_where_constants_lie_in_sram_the_smallest_plan_counts_its_commands():
     totals = [each.arena_bytes + len(each.data) for each in files]
     assert min(totals) < totals[0]  # the least arena takes many stripes, each with its commands
     smallest = cascader.compile(model, optimise="size", verify=False, **system)
-    assert smallest.arena_bytes + len(smallest.data) == min(totals)
+    assert smallest.arena_bytes + len(smallest.data) <= min(totals)
     assert smallest.plan.frontier[0].total_sram_bytes == min(totals)
 
 

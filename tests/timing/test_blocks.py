@@ -115,7 +115,7 @@ def test_chosen_blocks_are_legal(name, operation, ifm_depth, boxes):
     device = as_device(name)
     npu = device.npu
     chosen = best_blocks(device, job_for(operation, ifm_depth), boxes)
-    for shape, (block, dataflow, _) in zip(boxes, chosen, strict=True):
+    for shape, (block, dataflow, *_) in zip(boxes, chosen, strict=True):
         demand, traversal = demand_of(npu, operation, ifm_depth, dataflow), dataflow.traversal
         assert is_legal(npu, demand, block, shape.depth)
         if name in BANKED:
