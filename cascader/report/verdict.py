@@ -136,9 +136,8 @@ def _about_sram(plan: Plan, limits: Limits) -> str:
         return "; ".join([*facts, "`cascader plan` shows what other budgets give"])
     least = plan.frontier[0]
     least_bytes = needed_sram_bytes(Limits(), device, least)
-    smallest = (
-        "the smallest plan" if least.sram_bytes >= own.sram_bytes else f"smallest {least_bytes:,}"
-    )
+    is_least = least.sram_bytes >= own.sram_bytes or least_bytes >= own.total_sram_bytes
+    smallest = "the smallest plan" if is_least else f"smallest {least_bytes:,}"
     return "; ".join([*facts, f"{smallest} (lower bound {plan.lower_bound.sram_bytes:,})"])
 
 
