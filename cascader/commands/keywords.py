@@ -8,7 +8,7 @@ from cascader.device.config import DeviceChoice, EthosuDeviceConfig, as_device
 from cascader.device.description import Device
 from cascader.errors import InputError
 from cascader.limits import Limits
-from cascader.option_forms import SIZE, SWITCH, options_of, text
+from cascader.option_forms import SWITCH, options_of, text
 from cascader.options import Goal, Objective, ReadOptions, SearchOptions
 from cascader.spelling import look_up
 
@@ -46,9 +46,6 @@ class Keywords:
 
     def path(self, name: str) -> str | None:
         return self.take(name, text)
-
-    def size(self, name: str) -> int | None:
-        return self.take(name, SIZE.parse)
 
     def flag(self, name: str, default: bool = False) -> bool:
         """One that is on by default also has the keyword `no_NAME`."""

@@ -127,7 +127,7 @@ class Delegator:
         call, inspection = npz.unpack(data)[0], None
         with suppress(InputError):
             inspection = inspect_compiled(parse_compiled(data, "It"), self._settings.device)
-        return Entrant(data, call.arena_bytes, len(call.payload) + len(call.constants), inspection)
+        return Entrant(data, call.arena_bytes, call.stored_bytes, inspection)
 
     @property
     def _limits(self) -> Limits:
