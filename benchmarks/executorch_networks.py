@@ -7,6 +7,7 @@ Each delegate is taken out of the finished file by ExecuTorch's own reader, run 
 machine as the runtime would run it, and compared with the TOSA reference model on the TOSA that
 ExecuTorch saved. Vela compiles the same TOSA. The partitioner has its default arguments, and no
 delegate may take more scratch or cycles than Vela's. One that is Vela's own is counted as a miss.
+So is a file that holds more around its delegates than the partitioner set aside.
 """
 
 import argparse
@@ -37,15 +38,16 @@ from tests.test_docs import blocks
 
 
 def exported(network, target, wide, folder):
-    """The .pte. The TOSA of each delegate is left in `folder`."""
+    """The .pte, and the partitioner's bound on its envelope. Each TOSA is left in `folder`."""
     spec = EthosUCompileSpec(target)
     spec.dump_intermediate_artifacts_to(folder)
+    partitioner = CascaderPartitioner(spec)
     edge = to_edge_transform_and_lower(
         quantised(network, spec, wide),
-        partitioner=[CascaderPartitioner(spec)],
+        partitioner=[partitioner],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
-    return edge.to_executorch().buffer
+    return edge.to_executorch().buffer, partitioner._delegator._envelope_bytes
 
 
 def delegates_of(data):
@@ -88,7 +90,7 @@ def figures(call, target):
 def check(name, target, wide):
     network, ours, velas, is_exact, by_us = NETWORKS[name], [], [], True, 0
     with tempfile.TemporaryDirectory() as folder:
-        data = exported(network, target, wide, folder)
+        data, bound = exported(network, target, wide, folder)
         calls, files = delegates_of(data), sorted(Path(folder).glob("output_*.tosa"))
         for call in calls:
             vocabulary = getattr(network, "vocabulary", None)
@@ -101,13 +103,16 @@ def check(name, target, wide):
             ours.append(figures(call, target))
             velas.append(figures(rival, target))
     on_cpu = {op for op in pte.read_program(data).other_operators if "quantize" not in op}
+    envelope = len(data) - sum(call.stored_bytes for call in calls)
     print(
         f"RESULT {name} on {target}: {'exact' if is_exact else 'WRONG'}, {by_us} of {len(calls)}"
-        f" delegates ours, scratch and cycles {ours} (Vela {velas})",
+        f" delegates ours, scratch and cycles {ours} (Vela {velas}), constants and commands"
+        f" {len(data) - envelope:,}, the rest of the file {envelope:,} (at most {bound:,})",
         *sorted(on_cpu),
         flush=True,
     )
-    return is_exact and by_us == len(calls) and np.all(np.less_equal(ours, velas))
+    is_ahead = by_us == len(calls) and np.all(np.less_equal(ours, velas))
+    return is_exact and is_ahead and envelope <= bound
 
 
 def check_example():

@@ -19,7 +19,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.judgement import total_sram_bytes
 from cascader.options import ReadOptions
 from cascader.program.plan_file import Plan
-from cascader.program.steps import CpuStep, Step
+from cascader.program.steps import CpuStep
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -42,12 +42,17 @@ class Provisioner:
         """With its arena and its total of SRAM. Only the plan's steps and options are read."""
         if self._container == "c":
             plan = for_generated_c(plan, graph)
-        elif self._container == "tflite" and not any(map(_is_cpu_stripe, plan.steps)):
+        elif self._container == "tflite" and not self._has_own_runtime(plan):
             plan = with_runtime_needs(plan, graph, self._model)
         else:
             arena_bytes = scratch_bytes(plan.program, plan.device)
             plan = replace(plan, summary=replace(plan.summary, arena_bytes=arena_bytes))
         return _totalled(self._weighed(plan, graph) if plan.device.constants_in_sram else plan)
+
+    def _has_own_runtime(self, plan: Plan) -> bool:
+        """A graph built in Python whose Parts run in stripes is no interpreter's model."""
+        stripes = (step.pieces for step in plan.steps if isinstance(step, CpuStep))
+        return self._model is None and any(stripes)
 
     def check(self, graph: CascaderGraph) -> None:
         """Refuses it as `compile` would."""
@@ -89,11 +94,6 @@ class Provisioner:
         return front_end.has_cpu_kernels, cache(
             partial(make_self_test, front_end, needs_answer=False)
         )
-
-
-def _is_cpu_stripe(step: Step) -> bool:
-    """No interpreter can run one, so the plan is for a runtime of the user's own."""
-    return isinstance(step, CpuStep) and bool(step.pieces)
 
 
 def as_packed(plan: Plan, packed: Packed) -> Plan:

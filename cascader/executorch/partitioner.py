@@ -11,6 +11,7 @@ from cascader.commands.delegating.settings import DelegateOptions, settings_of
 from cascader.commands.delegating.wording import in_torch_terms, line_of
 from cascader.errors import CascaderError
 from cascader.executorch import internals
+from cascader.executorch.envelope import envelope_bytes
 from cascader.names import printable
 from cascader.options import Goal
 
@@ -21,8 +22,8 @@ _DELEGATORS: dict[bytes, Delegator] = {}
 class CascaderPartitioner(internals.EthosUPartitioner):  # type: ignore[misc]
     """Partitions a program as `EthosUPartitioner` does, and has Cascader compile each part.
 
-    `sram_bytes` and `flash_bytes` are hard limits on all the delegates together. If they cannot be
-    met, lowering raises `LimitError`. With no budget, a delegate takes no more scratch than Vela's.
+    `sram_bytes` and `flash_bytes` are hard limits on the whole program. If they cannot be met,
+    lowering raises `LimitError`. With no budget, a delegate takes no more scratch than Vela's.
     `optimise` is "performance", "balanced" or "size". With `verify`, each delegate is replayed
     against the TOSA reference model. A delegate that Cascader cannot compile is Vela's.
     """
@@ -44,12 +45,17 @@ class CascaderPartitioner(internals.EthosUPartitioner):  # type: ignore[misc]
         settings_of(*self._request)  # refuses now what would fail at the end
         super().__init__(compile_spec, additional_checks)
         self._mark = msgspec.json.encode(self._request)
+        self._delegator = Delegator(*self._request)
         internals.divert(self, self._mark, _compile)
 
     def partition(self, exported_program: Any) -> Any:
-        """Each program starts with all of the limits to spend."""
-        _DELEGATORS[self._mark] = Delegator(*self._request)
-        return super().partition(exported_program)
+        """ExecuTorch partitions all of a program's methods, and then compiles their delegates."""
+        if self._delegator.has_begun:
+            self._delegator = Delegator(*self._request)
+        _DELEGATORS[self._mark] = self._delegator
+        partitioned = super().partition(exported_program)
+        self._delegator.set_aside(envelope_bytes(partitioned))
+        return partitioned
 
 
 def _compile(mark: bytes, tosa: bytes, origins: Mapping[str, str]) -> bytes:

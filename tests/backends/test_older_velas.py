@@ -2,11 +2,14 @@
 
 import struct
 
+import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 import cascader
 from cascader.backends.backend import backend_of
 from cascader.backends.payload import read_payload
+from cascader.frontends.tflite.editing import EditableModel, pack
 from tests.support.tflite_models import ModelBuilder
 
 
@@ -38,3 +41,17 @@ def test_a_u65_is_known_without_its_product_number(tmp_path, npu):
     data[data.index(b"COP1") + 11] &= 0x0F
     (file := tmp_path / "old.tflite").write_bytes(data)
     assert cascader.inspect(file).device.name == npu
+
+
+def test_a_scratch_tensor_with_an_empty_buffer_leaves_the_values_checked(tmp_path):
+    model = ModelBuilder()
+    x = model.unary("TANH", model.conv(model.input((1, 6, 6, 4)), 4))
+    path = model.save(tmp_path / "model.tflite", x)
+    data = cascader.compile(path, "ethos-u55-128", ignore_ops=["TANH"], verify=False).data
+    edited = EditableModel(data, schema)
+    (scratch,) = (tensor for tensor in edited.graph.tensors if tensor.name == b"scratch")
+    scratch.buffer = len(edited.model.buffers)
+    edited.model.buffers.append(schema.BufferT())
+    edited.model.buffers[-1].data = np.zeros(0, np.uint8)
+    (file := tmp_path / "old.tflite").write_bytes(pack(edited.model))
+    assert cascader.verify(path, file).bit_exact

@@ -178,6 +178,22 @@ def test_a_cascade_runs_through_the_cpu_and_compile_says_that_it_cannot(tmp_path
     assert "in stripes" in refusal
 
 
+def test_the_arena_of_a_plan_with_stripes_on_the_cpu_has_the_runtimes_records(
+    tmp_path, striped_tanh
+):
+    model = ModelBuilder()
+    x = model.unary("TANH", model.conv(model.input((1, 24, 12, 1)), 32))
+    path = model.save(tmp_path / "model.tflite", model.conv(x, 1))
+    whole, striped = (
+        cascader.plan(path, DEVICE, ignore_ops=["TANH"], **choice)
+        for choice in ({"no_cascade": True}, {"sram": 8000})
+    )
+    added = [plan.summary.total_sram_bytes - plan.summary.sram_bytes for plan in (whole, striped)]
+    assert added[0] == added[1] > 1000
+    assert striped.summary.total_sram_bytes <= 8000 < whole.summary.sram_bytes
+    assert (whole.warnings, "a runtime of your own" in striped.warnings[0]) == ((), True)
+
+
 def test_to_networkx():
     graph = hourglass()
     first, second = graph.part_order

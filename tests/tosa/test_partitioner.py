@@ -1,6 +1,7 @@
 """The partitioner against a stand-in for ExecuTorch. A benchmark runs it in the real one."""
 
 import importlib.metadata
+import re
 import sys
 from functools import cache
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import pytest
 
 from cascader.commands.delegating import contest
-from cascader.containers.raw import npz
+from cascader.containers.raw import delegate, npz
 from cascader.errors import InputError, LimitError
 from tests.support.raw_runtime import run_call
 from tests.support.tosa_cases import CASES, on, sample_of
@@ -42,7 +43,20 @@ class EthosUPartitioner:
         self.delegation_spec = DelegationSpec("EthosUBackend", [CompileSpec("all", compile_spec)])
 
     def partition(self, program):
-        return program
+        """A program is its delegates' samples, beside a parameter of 4,000 bytes on the CPU."""
+        value = SimpleNamespace(shape=(10, 100), element_size=lambda: 4)
+        node = SimpleNamespace(name="p", op="placeholder", meta={"val": value}, users=())
+        signature = SimpleNamespace(
+            inputs_to_parameters={"p": "weight"},
+            inputs_to_buffers={},
+            inputs_to_lifted_tensor_constants={},
+            buffers_to_mutate={},
+        )
+        module = SimpleNamespace(graph=SimpleNamespace(nodes=[node]))
+        return SimpleNamespace(
+            tagged_exported_program=SimpleNamespace(graph_signature=signature, graph_module=module),
+            partition_tags=dict.fromkeys(range(len(program)), DelegationSpec("EthosUBackend", [])),
+        )
 
 
 class ArmPassManager:
@@ -75,9 +89,8 @@ def torch(monkeypatch, tmp_path):
 
     def lower(partitioner, *samples):
         specs = partitioner.delegation_spec.compile_specs
-        return [
-            fake.EthosUBackend.preprocess(s.data, specs) for s in partitioner.partition(samples)
-        ]
+        partitioner.partition(samples)
+        return [fake.EthosUBackend.preprocess(each.data, specs) for each in samples]
 
     def by_vela_once(self, model, by_vela=contest.Delegator._by_vela):
         known = _remembered(model.read_bytes(), tuple(self._settings.flags))
@@ -145,12 +158,24 @@ def test_a_refusal_has_pytorchs_names_and_the_argument_to_write(torch):
 
 
 def test_flash_is_limited_for_all_delegates_together(torch):
-    call = torch.call(torch.ours(spec()), CONV)
-    enough_for_one = torch.ours(spec(), flash_bytes=len(call.payload + call.constants) * 3 // 2)
+    call = torch.call(torch.ours(spec()), HEAVY)
+    enough_for_one = torch.ours(spec(), flash_bytes=6000 + call.stored_bytes * 3 // 2)
     for _ in range(2):  # each program starts afresh
-        torch.lower(enough_for_one, CONV)
+        torch.lower(enough_for_one, HEAVY)
     with pytest.raises(LimitError, match=r"(?s)flash_bytes is missed.*earlier delegates"):
-        torch.lower(enough_for_one, CONV, CONV)
+        torch.lower(enough_for_one, HEAVY, HEAVY)
+
+
+def test_the_limits_count_the_rest_of_the_file(torch):
+    file_bytes = len(delegate.pack(torch.call(torch.ours(spec()), CONV))) + 4000
+    with pytest.raises(LimitError, match=r"(?s)flash_bytes is missed.*rest of the \.pte"):
+        torch.call(torch.ours(spec(), flash_bytes=file_bytes), CONV)
+    in_sram = spec("--memory-mode=Sram_Only")
+    with pytest.raises(LimitError) as refusal:
+        torch.call(torch.ours(in_sram, 64), CONV)
+    least = int(re.search(r"sram_bytes=(\d+)", str(refusal.value))[1])
+    call = torch.call(torch.ours(in_sram, least), CONV)
+    assert call.arena_bytes + len(delegate.pack(call)) + 4000 <= least
 
 
 def test_what_we_cannot_compile_is_velas_and_is_said(torch, capsys):

@@ -1,5 +1,6 @@
 """Chooses, for each delegate of a program, between our result and Vela's."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -66,14 +67,26 @@ class _Room(NamedTuple):
         return all(most is None or used <= most for used, most in pairs)
 
 
+def _with_more_sram(refusal: str, more_bytes: int) -> str:
+    """The limit that a refusal suggests is one on the whole program."""
+    return re.sub(r"(?<=--sram )\d+", lambda least: str(int(least[0]) + more_bytes), refusal)
+
+
 class Delegator:
     """The delegates of one program run in turn, so they share their SRAM and add up in flash."""
 
     def __init__(self, flags: Sequence[str], options: DelegateOptions) -> None:
         self._options, self._settings = options, settings_of(flags, options)
         self._winners: list[Entrant] = []
+        self._envelope_bytes = 0
+        self.has_begun = False
+
+    def set_aside(self, envelope_bytes: int) -> None:
+        """For what the program's file holds beside the delegates' constants and commands."""
+        self._envelope_bytes += envelope_bytes
 
     def compile(self, tosa: bytes) -> Decision:
+        self.has_begun = True
         with tempfile.TemporaryDirectory() as folder:
             (model := Path(folder, "delegate.tosa")).write_bytes(tosa)
             decision = self._decide(model, self._by_vela(model))
@@ -130,18 +143,20 @@ class Delegator:
         return Entrant(data, call.arena_bytes, call.stored_bytes, inspection)
 
     @property
+    def _spent_bytes(self) -> int:
+        return self._envelope_bytes + sum(each.stored_bytes for each in self._winners)
+
+    @property
     def _limits(self) -> Limits:
-        """What the earlier delegates leave."""
-        limits, device = self._settings.limits, self._settings.device
-        stored = sum(each.stored_bytes for each in self._winners)
+        """What the rest of the file and the earlier delegates leave."""
+        limits, device, spent = self._settings.limits, self._settings.device, self._spent_bytes
         sram, flash = limits.sram_limit(device), limits.flash_limit(device)
-        if not stored:
-            return limits
         if device.constants_in_sram and sram is not None:
-            beside_scratch = sram - max(each.scratch_bytes for each in self._winners)
-            flash = beside_scratch if flash is None else min(flash, beside_scratch)
-            limits = replace(limits, sram_bytes=sram - stored)
-        return limits if flash is None else replace(limits, flash_bytes=flash - stored)
+            if self._winners:
+                beside_scratch = sram - max(each.scratch_bytes for each in self._winners)
+                flash = beside_scratch if flash is None else min(flash, beside_scratch)
+            limits = replace(limits, sram_bytes=max(sram - spent, 0))
+        return limits if flash is None else replace(limits, flash_bytes=max(flash - spent, 0))
 
     def _room(self, velas: Entrant | None) -> _Room:
         """Given no budget, the firmware is taken to be built for Vela's result."""
@@ -212,7 +227,12 @@ class Delegator:
     def _in_context(self, error: CascaderError, velas: Entrant | None) -> CascaderError:
         lines = [str(error)]
         if isinstance(error, LimitError) and self._limits != self._settings.limits:
-            stored = sum(each.stored_bytes for each in self._winners)
-            lines.append(f"These figures leave out the {stored:,} bytes of earlier delegates.")
+            if self._settings.device.constants_in_sram:
+                lines = [_with_more_sram(str(error), self._spent_bytes)]
+            earlier = " and its earlier delegates" * bool(self._winners)
+            lines.append(
+                f"Of each limit on the file, {self._spent_bytes:,} bytes are set aside for the rest"
+                f" of the .pte{earlier}."
+            )
         lines.append("Vela's result misses a limit too." if velas else "Vela cannot compile it.")
         return type(error)("\n".join(lines))

@@ -17,6 +17,9 @@ _HEADER = struct.Struct("<16sI?11x")
 _COUNT = struct.Struct("<I")
 _TENSOR = struct.Struct(f"<{RANK + 3}i")
 
+# At most this much lies around the commands and constants, and this much more for each operand.
+FRAME_BYTES, END_BYTES = 7 * _HEADER.size + 5 * ALIGNMENT + 2 * _COUNT.size, _TENSOR.size
+
 
 def pack(call: RawCall) -> bytes:
     """The runtime copies inputs and outputs to and from the arena, and keeps nothing in it.

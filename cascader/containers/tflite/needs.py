@@ -1,8 +1,10 @@
 """What its runtime needs to run a compiled `.tflite`, or the one that a plan would become."""
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -32,12 +34,16 @@ from cascader.graph.ends import cut_to_suggest
 from cascader.graph.tensor import Tensor
 from cascader.operators.tflite_names import CONTROL_FLOW_OPS, op_of
 from cascader.program.plan_file import ArenaParts, Plan, RuntimeNeeds
-from cascader.program.steps import CpuStep
+from cascader.program.steps import CpuStep, Step
 
 _NO_DATA, _SOME_DATA = np.zeros(0, np.uint8), np.zeros(1, np.uint8)
 _CONSTANT = TensorRecord("", (), (), "uint8", _SOME_DATA, None, False, False)
 _NPU = OperatorRecord("CUSTOM", NPU_OPERATOR, (), (), (), {}, _NO_DATA)
 _OWN_PART = "a Part of the user's own"
+_IN_STRIPES = (
+    "A Part runs on the CPU in stripes, which needs a runtime of your own: `compile` refuses the"
+    " plan. The arena counts TFLite Micro's records as if that Part were called once."
+)
 
 
 def needs_of_file(data: bytes, device: Device, own_kernels: Collection[str] = ()) -> RuntimeNeeds:
@@ -59,7 +65,8 @@ def arena_excess(first: TfliteModel, second: TfliteModel) -> int:
 def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -> Plan:
     """`path` is the model's file, if it has one."""
     original = _tflite_model(Path(path), plan.model.sha256) if path else None
-    listing = Listing(graph, plan, original.subgraphs[0] if original else None)
+    whole = _without_cpu_stripes(plan)
+    listing = Listing(graph, whole, original.subgraphs[0] if original else None)
     sketch = _sketch(listing, original)
     # A model of another format has no CPU operator that could be compiled, which `compile` says.
     own = (
@@ -74,6 +81,8 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
             needs = structs.replace(needs, obstacles=(UNORDERED, *needs.obstacles))
         else:
             needs = structs.replace(needs, warnings=(UNORDERED,))
+    if whole is not plan:
+        needs = structs.replace(needs, warnings=(*needs.warnings, _IN_STRIPES))
     untimed = filter(_is_untimed, sketch.subgraphs[0].operators if original else ())
     summary = structs.replace(
         plan.summary,
@@ -81,6 +90,17 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
         untimed_operators=tuple(dict.fromkeys(map(name_of, untimed))),
     )
     return structs.replace(plan, summary=summary, runtime=needs)
+
+
+def _without_cpu_stripes(plan: Plan) -> Plan:
+    """With each Part's steps together, and one for a Part on the CPU. It is fit only to count."""
+    if not any(isinstance(step, CpuStep) and step.pieces for step in plan.steps):
+        return plan
+    by_part: dict[int | None, list[Step]] = {}
+    for step in plan.steps:
+        steps = by_part.setdefault(step.part, [])
+        steps += [step] * (not (steps and isinstance(step, CpuStep)))
+    return structs.replace(plan, steps=tuple(chain.from_iterable(by_part.values())))
 
 
 def _needs_of(
@@ -165,12 +185,22 @@ def _tensor(listed: Listed, listing: Listing, original: Subgraph) -> TensorRecor
             else:
                 record = replace(_CONSTANT, type=listed.dtype, is_variable=listed.is_variable)
             data = _SOME_DATA if listed.is_constant else _NO_DATA
-            return replace(record, shape=tuple(listed.shape), data=data)
+            return replace(record, shape=_held_shape(listed, listing), data=data)
         case RegionTensor.ARENA | RegionTensor.FAST:
             return replace(_CONSTANT, shape=(listing.region_bytes[listed],), data=_NO_DATA)
         case int():
             return replace(original.tensors[listed], data=_SOME_DATA)
     return _CONSTANT
+
+
+def _held_shape(tensor: Tensor, listing: Listing) -> tuple[int, ...]:
+    """Beside a Part that runs on the CPU in stripes, a tensor's home may be a ring of its rows."""
+    shape, home = [*tensor.shape], listing.outline.homes.get(tensor)
+    if home and home.size < tensor.size:
+        for axis in range(len(shape)):
+            inner_bytes = math.prod(shape[axis + 1 :]) * tensor.element_bytes
+            shape[axis] = min(shape[axis], max(home.size // inner_bytes, 1))
+    return tuple(shape)
 
 
 def _operator(listed: ListedOperator, listing: Listing) -> OperatorRecord:

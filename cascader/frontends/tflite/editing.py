@@ -41,6 +41,8 @@ class EditableModel:
             if buffer.offset > 1:  # newer converters append the data to the flatbuffer
                 buffer.data = np.frombuffer(content[buffer.offset :][: buffer.size], np.uint8)
                 buffer.offset = buffer.size = 0
+            if buffer.data is not None and not len(buffer.data):
+                buffer.data = None  # LiteRT takes an empty one, as Vela 3.0 writes, for a constant
         self.graph = self.model.subgraphs[0]
 
     def is_operator(self, operator: Any, *names: str) -> bool:
