@@ -11,6 +11,8 @@ from cascader.graph.performance import BufferMode, PerformanceInfo
 from cascader.graph.stripes import StripeConfig
 from cascader.graph.tensor import Dims
 
+MOST_INDICES = (1 << 16) - 1  # in one batch, and of batches
+
 
 class LookupPart(Part):
     """Its inputs are the table and the indices, each of `batches` equal shares. It runs whole."""

@@ -153,7 +153,7 @@ def test_subscripts_with_an_ellipsis_and_a_new_axis():
 
 def test_too_many_operations_are_left_to_the_cpu():
     model = ModelBuilder()
-    (part,) = graph_of(model, model.slice(model.input((5000,)), np.s_[::-1])).part_order
+    (part,) = graph_of(model, model.slice(model.input((4100**2,)), np.s_[::-1])).part_order
     assert part.reason == "it would take more than 4096 NPU operations"
 
 

@@ -61,6 +61,7 @@ class Builder:
         self.admission = Admission.of(device.npu, options)
         self.can = self.admission.can
         self.has_lean_form = False
+        self.cpu_advantage: str | None = None  # why the CPU should run it, if there is one
         self._pending: list[_Pending] = []
         self._scalars: dict[tuple[int, str], Tensor] = {}
         self._names: Counter[str] = Counter()

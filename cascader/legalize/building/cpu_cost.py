@@ -12,7 +12,7 @@ CALL_CYCLES = 500  # the interpreter's dispatch and the kernel's set-up
 INTEGER_MAC_CYCLES = 0.5  # a vectorised kernel
 FLOAT_MAC_CYCLES = 4.0  # a reference kernel
 MOVE_CYCLES_PER_BYTE = 0.5
-ELEMENT_CYCLES = 10  # per element of the largest tensor, or per tap of a pool
+ELEMENT_CYCLES = 10  # per element of the largest tensor, per tap of a pool, or per gathered row
 SOFTMAX_ELEMENT_CYCLES = 60
 
 _MOVES = (layers.Reshape, layers.Slice, layers.Concatenate, layers.Pad, layers.Lookup)
@@ -26,6 +26,10 @@ def cycles(layer: Layer) -> int:
     match layer.operator:
         case operator if isinstance(operator, _MOVES):
             work += sum(tensor.size for tensor in layer.outputs) * MOVE_CYCLES_PER_BYTE
+        case layers.Gather(axis=axis) if source := layer.inputs[0]:
+            result = layer.outputs[0]
+            rows = math.prod(result.shape) // max(math.prod(source.shape[axis + 1 :]), 1)
+            work += rows * ELEMENT_CYCLES + result.size * MOVE_CYCLES_PER_BYTE
         case layers.Pool2D(window=window):
             taps = math.prod(layer.outputs[0].shape) * window.height * window.width
             work += taps * ELEMENT_CYCLES

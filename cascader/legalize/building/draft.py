@@ -113,9 +113,13 @@ class Draft:
             with suppress(Declined):
                 return self._on_npu(merged, given)
         try:
-            return self._on_npu(layer, given)
+            builder = self._on_npu(layer, given)
         except Declined as reason:
             return dispatch.on_cpu(layer, str(reason), self.device, self.options)
+        is_free = self.network.has_cpu and not (self.options.strict or self.options.for_generated_c)
+        if builder.cpu_advantage and is_free and layer.source is not None:
+            return dispatch.on_cpu(layer, builder.cpu_advantage, self.device, self.options)
+        return builder
 
     def _on_npu(self, layer: Layer, given: set[Tensor]) -> Builder:
         """A layer that a rewrite has left alone keeps its builder."""

@@ -8,6 +8,7 @@ from cascader.backends.u85.operations import native
 from cascader.device.description import Device
 from cascader.device.families import Capability
 from cascader.graph.layer import Layer
+from cascader.graph.lookup import MOST_INDICES
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.constraints import logic_limits, move_limits, npu_dtype
@@ -39,7 +40,6 @@ _KINDS = {
     LogicFunction.LOGICAL_OR: Kind.OR,
 }
 _SWAPPED = (LogicFunction.LESS, LogicFunction.LESS_EQUAL)
-_MOST_REPEATS = 0xFFFF  # on each axis of a transfer
 
 
 @legalizes(*_KINDS, inputs=2, constraint=logic_limits)
@@ -231,5 +231,5 @@ def look_up_rows(builder: Builder) -> None:
         is_narrow or (indices.dtype, batches) == ("int64", 1), f"its indices are {indices.dtype}"
     )
     count = max(math.prod(indices.shape) // batches, batches)
-    require(count <= _MOST_REPEATS, f"it takes at most {_MOST_REPEATS:,} indices, not {count:,}")
+    require(count <= MOST_INDICES, f"it takes at most {MOST_INDICES:,} indices, not {count:,}")
     builder.look_up(batches, table, indices)

@@ -19,7 +19,7 @@ from cascader.legalize.building.fixed_point import (
 )
 from cascader.legalize.building.moves import MAX_MOVES, Move, fill_value, moves_of, scatter_slots
 from cascader.legalize.building.strided import Strided, aligned_maps
-from cascader.legalize.rules import dense, filters, transposing
+from cascader.legalize.rules import dense, filters, scattered, transposing
 from cascader.operators import layers
 from cascader.operators.npu import UNIT, Activation, Kind, Operation
 
@@ -47,7 +47,7 @@ def legalize_gather(builder: Builder) -> None:
     picks_channels = layer.axis == len(source.shape) - 1 and not layer.batch_axes
     fits = source.dtype == result.dtype and source.dtype in ("int8", "uint8", "int16")
     if not (is_scattered and picks_channels and fits and depth <= _MOST_PICKED_FROM):
-        _copy_all(builder, moves)
+        _gather_rows(builder, layer, moves)
         return
     picks = np.equal.outer(layer.indices, np.arange(depth))[:, None, None]
     write = Strided.of(result).viewed((*source.shape[:-1], -1))
@@ -55,9 +55,24 @@ def legalize_gather(builder: Builder) -> None:
     dense.across_channels(builder, what, Strided.of(source), write)
 
 
+def _gather_rows(builder: Builder, layer: layers.Gather, moves: list[Move] | None) -> None:
+    if not scattered.are_many(moves):
+        _copy_all(builder, moves)
+        return
+    if scattered.looked_up(builder):
+        return
+    steps = set(np.diff(layer.indices).tolist())
+    if not layer.batch_axes and len(steps) == 1 and (step := steps.pop()) < 0:
+        run = layer.indices[-1], len(layer.indices), -step
+        source = Strided.of(builder.input()).narrowed(layer.axis, *run)
+        moves = scattered.reversing(builder, source, [layer.axis], moves)
+    _copy_all(builder, moves)
+    scattered.offer_to_cpu(builder, moves or ())
+
+
 @legalizes("slice", inputs=1, constraint=move_limits)
 def legalize_slice(builder: Builder) -> None:
-    """A U85 reverses one axis in each pass. The others take a copy for each element."""
+    """A U85 reverses one axis in each pass. The others copy rows, or groups of them."""
     layer, source = builder.operator(layers.Slice), Strided.of(builder.input())
     for axis, run in enumerate(zip(layer.begin, layer.size, layer.step, strict=True)):
         source = source.narrowed(axis, *run)
@@ -66,7 +81,10 @@ def legalize_slice(builder: Builder) -> None:
         source = source.flipped(axis)
     is_dense = 1 in (step for n, step in zip(source.shape, source.strides, strict=True) if n > 1)
     if not (builder.can(Capability.REARRANGING) and backwards and is_dense):
-        legalize_moves(builder)
+        moves = moves_of(builder.layer)
+        if backwards and scattered.are_many(moves):
+            moves = scattered.reversing(builder, source, backwards, moves)
+        _copy_all(builder, moves)
         return
     require(source.dtype == builder.output.dtype, f"it keeps its type, which is {source.dtype}")
     for axis in backwards:
