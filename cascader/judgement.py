@@ -25,9 +25,11 @@ class Usage(Footprint, Protocol):
     @property
     def stored_bytes(self) -> int | None: ...
     @property
-    def cycles(self) -> int: ...
+    def latency_cycles(self) -> int: ...
     @property
     def cpu_cycles(self) -> int: ...
+    @property
+    def path_cycles(self) -> int | None: ...
     @property
     def untimed_operators(self) -> tuple[str, ...]: ...
 
@@ -147,12 +149,12 @@ def _flash_miss(limits: Limits, device: Device, usage: Usage) -> Iterator[str]:
 def _latency_miss(limits: Limits, device: Device, usage: Usage) -> Iterator[str]:
     if limits.latency_seconds is None:
         return
-    seconds = device.seconds(usage.cycles + usage.cpu_cycles)
+    seconds = device.seconds(usage.latency_cycles)
     if seconds > limits.latency_seconds:
         cpu = f" ({device.seconds(usage.cpu_cycles) * 1e3:g} ms on the CPU)"
         yield (
             f"--max-latency is missed: the latency is {seconds * 1e3:g} ms"
-            + (cpu if usage.cpu_cycles else "")
+            + (cpu if usage.cpu_cycles and usage.path_cycles is None else "")
             + f", and the limit is {limits.latency_seconds * 1e3:g} ms."
         )
     elif usage.untimed_operators:

@@ -38,6 +38,7 @@ REWRITES: tuple[str, ...] = (
     "dead-channels",  # that are constant, or that nothing reads
     "shifted-products",  # a rescale to int32 by a small multiplier, in one operation
     "row-pools",  # a global pool takes each row first
+    "subgraphs",  # those of WHILE and IF are planned with the first
 )
 
 

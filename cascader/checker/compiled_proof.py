@@ -36,6 +36,7 @@ from cascader.files import StrPath
 from cascader.frontends.front_end import SEED, NoReference, Port, Reference, Tensors
 from cascader.frontends.loader import front_end_of
 from cascader.frontends.tflite.litert import LiteRt
+from cascader.frontends.tflite.model import decode_model
 from cascader.operators.geometry import Extents
 from cascader.options import ReadOptions
 from cascader.program.steps import NpuStep
@@ -161,10 +162,10 @@ class _Proof:
         self._original, self._compiled, self._tolerance = original, compiled, tolerance
         self._random = np.random.default_rng(SEED)
         self._twins = _twins(original, compiled)
-        self._channels = ModelChannels(original.graph)
+        self._channels = ModelChannels(original.whole or original.graph)
         self.refusal: str | None = None
         self.differences: dict[int, Difference] = {}
-        self._on_cpu = sum(not operator.on_npu for operator in compiled.operators)
+        self._on_cpu = sum(not operator.on_npu for operator in compiled.all_operators)
         resting = _resting_values(compiled)
         self.is_stateful = bool(resting) or any(t.dtype == "resource" for t in compiled.tensors)
         self.is_in_doubt = False  # the outputs agree, but an inner tensor was not found
@@ -313,9 +314,11 @@ def _twins(original: Reference, compiled: CompiledModel) -> dict[int, int]:
         if [port.dtype for port in ports] != [compiled.tensors[i].dtype for i in indices]:
             raise InputError(_OTHER_ENDS)
     tensors = original.graph.tensors if original.graph else ()
-    uses = Counter([t.name for t in tensors] + [t.name for t in compiled.tensors])
+    count = len(decode_model(compiled.data).subgraphs[0].tensors) if compiled.callees else None
+    own = dict(enumerate(compiled.tensors[:count]))
+    uses = Counter([t.name for t in tensors] + [t.name for t in own.values()])
     sources = {tensor.name: index for index, tensor in enumerate(tensors) if uses[tensor.name] == 2}
-    twins = {i: sources[t.name] for i, t in enumerate(compiled.tensors) if t.name in sources}
+    twins = {i: sources[t.name] for i, t in own.items() if t.name in sources}
     twins |= {i: t.source for i, t in enumerate(compiled.tensors) if t.source is not None}
     for ports, indices in sides:
         twins |= {index: port.source for index, port in zip(indices, ports, strict=True)}

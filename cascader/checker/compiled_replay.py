@@ -14,17 +14,17 @@ from cascader.checker.channels import ModelChannels
 from cascader.checker.cpu_operators import CpuOperators
 from cascader.checker.evaluation import raw_bytes
 from cascader.checker.findings import quoted
-from cascader.checker.machine import Machine, Progress
+from cascader.checker.machine import MOST_ROUNDS, Machine, Progress, endless
 from cascader.checker.scaling import Array
 from cascader.checker.tracing import Trace
-from cascader.containers.compiled import CompiledModel, CompiledOperator
+from cascader.containers.compiled import Callee, CompiledModel, CompiledOperator
 from cascader.device.description import Npu
 from cascader.device.memory import ALIGNMENT, Memory
 from cascader.errors import VerificationError
 from cascader.frontends.front_end import NoReference
 from cascader.operators.npu import Filter
 from cascader.operators.rows import PAUSE
-from cascader.program.steps import CpuStep, DmaStep, NpuStep
+from cascader.program.steps import TABLE_BYTES, CpuStep, DmaStep, NpuStep
 
 _GIVEN = POISON + 1  # the tag of a byte that no NPU step wrote
 _FIRST_STEP = _GIVEN + 1
@@ -47,7 +47,8 @@ class CompiledReplay(Machine):
         self._compiled, self._cpu, self._channels = compiled, cpu, channels
         self._filters: dict[tuple[object, ...], Filter] = {}
         # Several streams may each write a part of a concatenation.
-        self._last_writers = {index: op for op in compiled.operators for index in op.outputs}
+        self._last_writers = {index: op for op in compiled.all_operators for index in op.outputs}
+        self._inner = {op.steps.start: op for each in compiled.callees for op in each.operators}
         self._unsized: dict[int, Array] = {}  # results whose size the file leaves to the runtime
         self._held: dict[int, bytes] = {}  # each tensor as its writer left it
         self._given: dict[int, Array] = {}  # what the CPU's operators start from
@@ -80,10 +81,10 @@ class CompiledReplay(Machine):
             self._held[index], self._given[index] = values.tobytes(), values
         results: dict[int, Array] = {}
         for operator in compiled.operators:
-            if operator.on_npu:
-                results |= self._run_stream(operator, progress)
-            else:
-                self.run(operator.steps, progress)
+            if given := self._run_any(operator, progress):
+                results |= given
+                self._given |= given
+                self._cpu_values = None
         results |= self._fetch_all(compiled.outputs, "After the last step the application")
         self._check_all_read()
         self._check_resident()
@@ -125,9 +126,72 @@ class CompiledReplay(Machine):
         finished = [index for index in operator.outputs if self._last_writers[index] is operator]
         results = self._fetch_all(finished, f"After step {self.position - 1} the runtime")
         self._held |= {index: values.tobytes() for index, values in results.items()}
-        self._given |= results
-        self._cpu_values = None
         return results
+
+    def _run_any(self, operator: CompiledOperator, progress: Progress | None) -> dict[int, Array]:
+        """Its results, unless the runtime of the CPU's operators computed them."""
+        if operator.on_npu:
+            return self._run_stream(operator, progress)
+        self.run(operator.steps[:1] if operator.called else operator.steps, progress)
+        if not operator.called:
+            return {}
+        step = self.program.steps[operator.steps.start]
+        is_loop = isinstance(step, CpuStep) and step.op == "while"
+        (self._run_loop if is_loop else self._run_condition)(operator, progress)
+        return self._fetch_all(operator.outputs, f"After {self.label(operator.steps.start)} it")
+
+    def _run_loop(self, operator: CompiledOperator, progress: Progress | None) -> None:
+        """As TFLite Micro's kernel does. Without the CPU's results it goes round once."""
+        (test, body), state = operator.called, operator.outputs
+        self._copy(operator, operator.inputs, test.inputs)
+        self._copy(operator, operator.inputs, state)
+        for rounds in range(MOST_ROUNDS + 1):
+            self._run_callee(test, progress)
+            goes_on = self._is_true(operator, test.outputs[0])
+            if not (goes_on if self._cpu.can_run_inner else rounds == 0):
+                return
+            self._copy(operator, state, body.inputs)
+            self._run_callee(body, progress)
+            self._copy(operator, body.outputs, state)
+            self._copy(operator, state, test.inputs)
+        raise endless(self.label(operator.steps.start))
+
+    def _run_condition(self, operator: CompiledOperator, progress: Progress | None) -> None:
+        arm = operator.called[not self._is_true(operator, operator.inputs[0])]
+        self._copy(operator, operator.inputs[1:], arm.inputs)
+        self._run_callee(arm, progress)
+        self._copy(operator, arm.outputs, operator.outputs)
+
+    def _run_callee(self, callee: Callee, progress: Progress | None) -> None:
+        for index in (index for operator in callee.operators for index in operator.outputs):
+            self._held.pop(index, None)  # from the round before
+        for operator in callee.operators:
+            self._run_any(operator, progress)
+
+    def _is_true(self, operator: CompiledOperator, index: int) -> bool:
+        return bool(self._taken_by(operator, index).any())
+
+    def _taken_by(self, operator: CompiledOperator, index: int) -> Array:
+        return self._fetch_all([index], f"The runtime, in {self.label(operator.steps.start)},")[
+            index
+        ]
+
+    def _copy(
+        self, operator: CompiledOperator, sources: Sequence[int], destinations: Sequence[int]
+    ) -> None:
+        """One after another, so that one may spoil the next."""
+        self.arenas.poison(Extent(0, TABLE_BYTES))
+        for source, destination in zip(sources, destinations, strict=True):
+            values, home = self._taken_by(operator, source), self._home(destination)
+            label = self.label(operator.steps.start)
+            if values.nbytes != home.stop - home.start:
+                raise VerificationError(f"The runtime refuses {label}: a tensor changes its size.")
+            own = self._home(source)
+            if own.start != home.start and self.arenas.shared_address(own, home) is not None:
+                name = quoted(self._compiled.tensors[source].name)
+                raise VerificationError(f"The runtime, in {label}, copies {name} over itself.")
+            self._store(home, values)
+            self._held[destination] = values.tobytes()
 
     def _check_bases(self, operator: CompiledOperator) -> None:
         """The driver is handed an address for each of the first operands, used or not."""
@@ -235,6 +299,10 @@ class CompiledReplay(Machine):
         self.trace.record(self.arenas.data[rows.where])
         return _FIRST_STEP + self.position
 
+    def _junctions(self, operator: CompiledOperator) -> set[int]:
+        inner = (each.steps for callee in operator.called for each in callee.operators)
+        return set(operator.steps).difference(*inner)
+
     def run_on_cpu(self, step: CpuStep, reads: list[Extent], writes: list[Extent]) -> None:
         if step.op == PAUSE:  # another model may run now, and use the fast memory
             self.arenas.poison(Extent(self.arenas.bases[Memory.SRAM], self._fast_memory_end))
@@ -247,18 +315,22 @@ class CompiledReplay(Machine):
             self.arenas.data[writes[0].where] = self.arenas.data[reads[0].where]
             self.arenas.tags[writes[0].where] = _FIRST_STEP + self.position
             return
-        operator = self._compiled.operators[step.source]
-        for index in self._held.keys() & operator.inputs:
-            self._fetch(index)
-        if self._cpu_values is None:
-            try:
-                self._cpu_values = self._cpu.preview(self._given)
-            except NoReference as error:
-                raise Fault(f"cannot run on what the NPU gave it: {error}") from None
+        operator = self._inner.get(self.position) or self._compiled.operators[step.source]
+        if operator.called:
+            self.visited.update(self._junctions(operator))
+            return
+        given = {index: self._fetch(index) for index in self._held.keys() & operator.inputs}
+        try:
+            if self.position in self._inner:
+                results = self._cpu.run_inner(step.source, given)
+            else:
+                results = self._cpu_values = self._cpu_values or self._cpu.preview(self._given)
+        except NoReference as error:
+            raise Fault(f"cannot run on what the NPU gave it: {error}") from None
         for index, home in zip(operator.outputs, writes, strict=True):
             if self._compiled.tensors[index].dtype in ("resource", "string", "variant"):
                 continue
-            values = self._cpu_values.get(index)
+            values = results.get(index)
             if values is not None and values.nbytes != home.stop - home.start:
                 self._unsized[index], values = values, None
             if values is None:

@@ -24,6 +24,11 @@ class CpuOperators:
         self._child: Child | None = None
         self._assumed: Tensors = {}
         self._values: Tensors = {}
+        self._inner: Child | None = None  # for the operators of loops and conditions
+
+    @property
+    def can_run_inner(self) -> bool:
+        return self._inner is not None
 
     def expect(self, reference: Reference, twins: Tensors) -> None:
         """Begin an inference, given the values that `reference` has for the model's tensors."""
@@ -31,10 +36,16 @@ class CpuOperators:
         if compiled.calls_functions:
             self._values = twins
             return
-        streams = [index for index, operator in enumerate(compiled.operators) if operator.on_npu]
+        streams = [n for n, each in enumerate(compiled.operators) if each.on_npu or each.called]
         runtime = next((kind for kind in RUNTIMES if kind.name == reference.name), None)
         if runtime and not self._child:
-            self._child = Child(runtime(compiled.data, streams).run, reference.allowance)
+            data = compiled.data
+            if compiled.callees:
+                from cascader.checker.inner_operators import InnerOperators
+
+                inner = InnerOperators(compiled, runtime)
+                data, self._inner = inner.first_subgraph(), Child(inner.run, reference.allowance)
+            self._child = Child(runtime(data, streams).run, reference.allowance)
         given = {*compiled.inputs, *(i for n in streams for i in compiled.operators[n].outputs)}
         shapes = {index: compiled.tensors[index].shape for index in given & twins.keys()}
         self._assumed = {
@@ -60,22 +71,30 @@ class CpuOperators:
             self._values = self._call(self._assumed, keep=False)
         return self._values
 
+    def run_inner(self, number: int, given: Tensors) -> Tensors:
+        """The results of one operator of a callee."""
+        return _answer(self._inner, number, given)
+
     def finish(self, given: Tensors) -> None:
         """End the inference, after which variables keep their values."""
         if self._is_stateful:
             self._call(given, keep=True)
 
     def close(self) -> None:
-        if self._child:
-            self._child.close()
-        self._child, self._values = None, {}
+        for child in filter(None, (self._child, self._inner)):
+            child.close()
+        self._child, self._inner, self._values = None, None, {}
 
     def _call(self, given: Tensors, keep: bool) -> Tensors:
-        if not self._child:
-            return {}
-        try:
-            self._child.start(given, keep)
-            values: Tensors = self._child.result()
-        except ChildFailed as error:
-            raise NoReference(f"the run of the CPU's operators {error}") from None
-        return values
+        return _answer(self._child, given, keep)
+
+
+def _answer(child: Child | None, *arguments: object) -> Tensors:
+    if not child:
+        return {}
+    try:
+        child.start(*arguments)
+        values: Tensors = child.result()
+    except ChildFailed as error:
+        raise NoReference(f"the run of the CPU's operators {error}") from None
+    return values

@@ -41,8 +41,15 @@ from cascader.program.steps import (
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
-_MOST_REPEATS = 10_000
+MOST_ROUNDS = 10_000  # of the loops that are replayed
 _TABLES = Extent(0, TABLE_BYTES)
+
+
+def endless(label: str) -> VerificationError:
+    return VerificationError(
+        f"The loop at {label} has not ended after {MOST_ROUNDS:,} rounds, which is the most that is"
+        " replayed. If the model's own takes that many on a random input, compile with --no-verify."
+    )
 
 
 class Machine(ABC):
@@ -107,8 +114,8 @@ class Machine(ABC):
                 else:
                     self._run_operator(step)
                 following += self._steps_ahead(step, positions)
-                if (repeats := repeats + (following <= self.position)) > _MOST_REPEATS:
-                    raise Fault(f"is in a loop that has not ended after {_MOST_REPEATS:,} rounds")
+                if (repeats := repeats + (following <= self.position)) > MOST_ROUNDS:
+                    raise endless(self.label(self.position))
             except Fault as fault:
                 label = self.label(self.position)
                 raise VerificationError(f"{label[0].upper()}{label[1:]} {fault}.") from None

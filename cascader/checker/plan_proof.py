@@ -22,6 +22,7 @@ from cascader.frontends.front_end import SEED, Bounds, FrontEnd, NoReference, Re
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart
 from cascader.graph.tensor import Tensor
+from cascader.program.nesting import has_constructs
 from cascader.program.plan_file import Plan
 
 
@@ -141,6 +142,11 @@ def _not_checked(plan: Plan, graph: CascaderGraph, refusal: str | None) -> Itera
         yield "Values were compared only with the same operations run whole."
     elif on_cpu := len(plan.fallbacks):
         yield f"CPU operators ({on_cpu:,}) took their results from the reference."
+    if has_constructs(plan.steps):
+        yield (
+            "The blocks of loops and conditions ran once, and their values were compared only with"
+            " the same operations run whole. `compile` holds every round to the reference."
+        )
     if any(t.is_constant and t.root.values is None for t in graph.tensor_order):
         yield "Constants without values got seeded random ones, and their encoded size is assumed."
     yield "Cycles are estimates, and command bytes are taken as the steps state them."

@@ -4,6 +4,7 @@ Each rule yields a sentence for a fault. They are explained in docs/deploying.md
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cascader.checker.findings import quoted
 from cascader.containers.compiled import MEMORIES, CompiledModel, CompiledOperator, PlacedTensor
@@ -18,7 +19,8 @@ RUNTIME_RULES = (
 
 
 def runtime_faults(compiled: CompiledModel) -> Iterator[str]:
-    yield from _loose_operators(compiled)
+    for operators in (compiled.operators, *(each.operators for each in compiled.callees)):
+        yield from _loose_operators(replace(compiled, operators=operators))
     yield from _unguarded_state(compiled)
     yield from _short_regions(compiled)
 

@@ -17,10 +17,12 @@ from cascader.device.description import Device
 from cascader.device.memory import Memory
 from cascader.errors import InputError
 from cascader.judgement import total_sram_bytes
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.operators.geometry import Shape, Window
 from cascader.operators.npu import Kind
 from cascader.operators.rows import PAUSE
-from cascader.program.paths import has_loops, time_longest_path
+from cascader.program.nesting import has_constructs
+from cascader.program.paths import UNBOUNDED, has_loops, time_longest_path
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, NpuStep
 from cascader.program.timeline import Timeline
@@ -29,7 +31,8 @@ _UNPLACED = (
     "The file's OfflineMemoryAllocation metadata is missing or stale, so TFLite Micro will refuse"
     " it. Remove that metadata from the original model, and compile it again."
 )
-_LOOPS = "The commands have a loop, whose rounds depend on the data. The cycles count one round."
+_LOOPS = "The commands have a loop, and do not state its rounds. The cycles count one round."
+_SUBGRAPHS = "The cycles count one round of each WHILE, and both arms of each IF."
 _COMPILE_AGAIN = "The driver refuses commands for another NPU: compile the original model again."
 
 
@@ -50,6 +53,14 @@ class Totals(Struct, frozen=True):
     arena_bytes: int = 0
     stored_bytes: int | None = None
     total_sram_bytes: int = 0
+
+    @property
+    def path_cycles(self) -> None:
+        """A compiled model does not say how many rounds a loop has."""
+
+    @property
+    def latency_cycles(self) -> int:
+        return self.cycles + self.cpu_cycles
 
 
 class Beats(Struct, frozen=True):
@@ -151,10 +162,9 @@ def inspect_compiled(
     by_bound: Counter[Bound] = Counter()
     for bound, cycles in zip(timeline.bound, timeline.charged.tolist(), strict=True):
         by_bound[bound] += cycles
-    on_cpu = tuple(
-        step.op for step in program.steps if isinstance(step, CpuStep) and step.op != PAUSE
-    )
-    on_cpu += model.outside_operators
+    ops = [step.op for step in program.steps if isinstance(step, CpuStep) and step.op != PAUSE]
+    on_cpu = (*(op for op in ops if op not in INNER_JUNCTION_OPS), *model.outside_operators)
+    flow = [_LOOPS] * has_loops(program) + [_SUBGRAPHS] * has_constructs(program.steps)
     sram_bytes = program.extent_bytes(Memory.SRAM)
     flash_bytes = program.extent_bytes(Memory.FLASH) + model.command_bytes
     needs = _needs(model, device, own_kernels)
@@ -173,7 +183,7 @@ def inspect_compiled(
             dram_bytes=program.extent_bytes(Memory.DRAM),
             io_bytes=program.extent_bytes(Memory.IO),
             command_bytes=model.command_bytes,
-            untimed_operators=(*dict.fromkeys(on_cpu), *["a loop"] * has_loops(program)),
+            untimed_operators=(*dict.fromkeys(on_cpu), *[UNBOUNDED] * has_loops(program)),
             arena_bytes=needs.arena_bytes,
             stored_bytes=needs.stored_bytes,
             total_sram_bytes=total_sram_bytes(device, sram_bytes, needs.arena_bytes, stored_bytes),
@@ -184,7 +194,7 @@ def inspect_compiled(
         operations=_operations(model, timeline),
         peak=fullest_moment(model) if peak else None,
         obstacles=needs.obstacles,
-        warnings=(*device.notes, *needs.warnings, *[_LOOPS] * has_loops(program)),
+        warnings=(*device.notes, *needs.warnings, *flow),
     )
 
 

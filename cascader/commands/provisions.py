@@ -18,6 +18,7 @@ from cascader.frontends.loader import front_end_of
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.judgement import total_sram_bytes
 from cascader.options import ReadOptions
+from cascader.program.paths import with_path
 from cascader.program.plan_file import Plan
 from cascader.program.steps import CpuStep
 
@@ -104,7 +105,7 @@ def as_packed(plan: Plan, packed: Packed) -> Plan:
 
 
 def _totalled(plan: Plan) -> Plan:
-    own = plan.summary
+    own = with_path(plan.summary, plan.program, plan.device)
     stored_bytes = own.stored_bytes or own.flash_bytes
     total = total_sram_bytes(plan.device, own.sram_bytes, own.arena_bytes, stored_bytes)
     return replace(plan, summary=replace(own, total_sram_bytes=total))

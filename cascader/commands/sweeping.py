@@ -205,7 +205,7 @@ def _row(name: str, plan: Plan, limits: Limits) -> Row:
         summary.flash_bytes,
         summary.cycles,
         summary.cpu_cycles,
-        device.seconds(summary.cycles + summary.cpu_cycles),
+        device.seconds(summary.latency_cycles),
         message=" ".join([*found.sentences, *[unproven_note(plan.unproven)] * bool(plan.unproven)]),
         board=device.board,
         total_sram_bytes=summary.total_sram_bytes,

@@ -1,7 +1,7 @@
 """A compiled model of any format, Vela's or ours, read as a program."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -35,7 +35,22 @@ class CompiledOperator(NamedTuple):
     on_npu: bool
     inputs: tuple[int, ...]  # tensor indices, less commands, regions and omitted inputs
     outputs: tuple[int, ...]
-    steps: range
+    steps: range  # of a WHILE or an IF: its three junctions, and between those what it calls
+    called: tuple["Callee", ...] = ()
+
+
+class Callee(NamedTuple):
+    """A subgraph of a WHILE or an IF. Its tensors are numbered on from those before it."""
+
+    subgraph: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    operators: tuple[CompiledOperator, ...]
+
+
+def _callees(operators: Sequence[CompiledOperator]) -> Iterator[Callee]:
+    for callee in (each for operator in operators for each in operator.called):
+        yield from (callee, *_callees(callee.operators))
 
 
 @dataclass(frozen=True)
@@ -43,8 +58,8 @@ class CompiledModel:
     """`program` has one buffer for each of `MEMORIES`, some of them empty.
 
     Flash holds the NPU's constants and then the CPU's. Tensors that the file leaves the runtime to
-    place lie side by side in `Memory.IO`. A CPU step's `source` is its index in `operators`, and
-    it has no estimate of its cycles.
+    place lie side by side in `Memory.IO`. A CPU step's `source` is its index in `operators`, or
+    within a callee its number through all subgraphs. It has no estimate of its cycles.
     """
 
     npu: str  # "ethos-u55-256"
@@ -70,6 +85,14 @@ class CompiledModel:
     arena_bytes: int | None = None  # if the file states what its runtime must be given
     stored_bytes: int | None = None  # what it takes in a firmware, if that is not the bare arrays
     packed_operands: bool = False  # Linux runs it, and keeps nothing in the arena between calls
+
+    @property
+    def callees(self) -> list[Callee]:
+        return list(_callees(self.operators))
+
+    @property
+    def all_operators(self) -> list[CompiledOperator]:
+        return [*self.operators, *(each for callee in self.callees for each in callee.operators)]
 
     @property
     def command_bytes(self) -> int:

@@ -43,6 +43,7 @@ class Reference(NamedTuple):
     graph: Subgraph | None = None  # TFLite operators, in which a fault can be traced
     allowance: Allowance = Allowance(120, 4 << 30)  # `run` is called in a child process
     fallback: "Reference | None" = None  # for a model that this one cannot run
+    whole: Subgraph | None = None  # `graph` and the subgraphs that it calls, if there are any
 
 
 class FrontEnd:

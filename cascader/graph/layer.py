@@ -23,6 +23,7 @@ class Layer:
     is_assumed: bool = False  # ones stand in for constants that have no values yet
     subgraph: TESubgraph | None = None  # that it was matched from
     supplied: Part | None = None  # by a user's matcher; it takes the place of the layer's Part
+    unfolded: tuple["Layer", ...] = ()  # a loop or a condition, as `operators.flow` lays it out
 
     @property
     def has_effects(self) -> bool:

@@ -57,6 +57,7 @@ class Part:
     in_order = False  # its stripes must be whole rows, from the top
     macs = 0
     source: int | None = None
+    most_rounds: int | None = None  # of the loop that it ends
 
     def __init__(
         self,

@@ -11,6 +11,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.ends import cut_to_suggest
 from cascader.graph.layer import Network
 from cascader.graph.part import CpuPart, Part
+from cascader.legalize.building.blocks import blocks_of, junction_part
 from cascader.legalize.building.draft import Draft
 from cascader.legalize.fusing.attention import join_products
 from cascader.legalize.fusing.chains import form_chains
@@ -65,12 +66,26 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
 
     The model's inputs and outputs, its variables and the tensors of CPU Parts are never views.
     """
-    draft = rewritten(network, device, options)
-    parts, network = _parts(draft), draft.network
-    notes = (*float_notes(draft.layers), *network.notes)
-    ends = network.inputs, network.outputs
+    network = assume_int8(network) if options.assume_int8 else network
+    pieces = blocks_of(network, device, options)
+    if pieces[1:]:  # the NPU takes variables over in all blocks or in none
+        options = options.without_rewrite("own-variables")
+    parts: list[Part] = []
+    drafts: list[Draft] = []
+    for piece in pieces:
+        if isinstance(piece, Network):
+            drafts.append(rewritten(piece, device, options))
+            parts += _parts(drafts[-1])
+        else:
+            parts.append(junction_part(piece, device, has_cpu=network.has_cpu))
+    network = network if pieces[1:] else drafts[0].network
     graph = CascaderGraph(
-        *ends, parts=parts, notes=notes, leaner=draft.leaner, dropped=draft.dropped
+        network.inputs,
+        network.outputs,
+        parts=parts,
+        notes=(*float_notes([layer for each in drafts for layer in each.layers]), *network.notes),
+        leaner=min((each.leaner for each in drafts if each.leaner is not None), default=None),
+        dropped=[channels for each in drafts for channels in each.dropped],
     )
     if options.strict:
         _refuse_cpu_parts(graph, "--strict allows no CPU operator, but found:")
@@ -81,7 +96,7 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
 
 
 def rewritten(network: Network, device: Device, options: ReadOptions) -> Draft:
-    draft = Draft(assume_int8(network) if options.assume_int8 else network, device, options)
+    draft = Draft(network, device, options)
     for run, name in LAYER_PASSES:
         if name is None or name in options.rewrites:
             run(draft)

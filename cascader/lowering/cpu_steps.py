@@ -22,7 +22,8 @@ def whole_step(stage: Stage, number: int, buffer_ids: Mapping[Storage, int]) -> 
         for each in (stage.reads, stage.writes)
     )
     on_npu = part.target == Target.NPU
-    return CpuStep(part.op, reads, writes, stage.cycles, part.macs, number, part.source, on_npu)
+    step = CpuStep(part.op, reads, writes, stage.cycles, part.macs, number, part.source, on_npu)
+    return replace(step, most_rounds=part.most_rounds)
 
 
 def lookup_step(part: LookupPart, whole: CpuStep) -> DmaStep:

@@ -1,5 +1,7 @@
 """TFLite's names for its built-in operators, which Vela uses too, and ours for them."""
 
+from cascader.operators.flow import JUNCTION_OPS
+
 _OPERATORS = """
 ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
 EMBEDDING_LOOKUP FLOOR FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D
@@ -50,7 +52,8 @@ _RESPELT = {
 
 # By `Layer.op`: those that run other subgraphs on every inference, and all with side effects.
 CONTROL_FLOW_OPS = frozenset(("call", "if", "while", "stablehlo_while", "stablehlo_composite"))
-STATEFUL_OPS = CONTROL_FLOW_OPS | {"call_once", "var_handle", "read_variable", "assign_variable"}
+_VARIABLE_OPS = ("call_once", "var_handle", "read_variable", "assign_variable")
+STATEFUL_OPS = CONTROL_FLOW_OPS.union(JUNCTION_OPS, _VARIABLE_OPS)
 
 
 def op_of(tflite_name: str) -> str:

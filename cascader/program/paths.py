@@ -1,15 +1,45 @@
 """The time of a program that branches, which is that of its longest path."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from cascader.device.description import Device
+from cascader.program.nesting import Construct, constructs, has_constructs, nested
+from cascader.program.plan_file import Summary
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, Jump, Program, Step
 from cascader.program.timeline import Timeline, time_program
+
+UNBOUNDED = "a loop"  # among the operators whose time is not known
+
+
+def with_path(summary: Summary, program: Program, device: Device) -> Summary:
+    """With the time of the longest way through a plan's loops and conditions, if it has any."""
+    if not has_constructs(program.steps):
+        return summary
+    charged = time_program(program, device).charged.tolist()
+    cycles = (
+        step.cycles if isinstance(step, CpuStep) else own
+        for step, own in zip(program.steps, charged, strict=True)
+    )
+    items = nested(program.steps)
+    is_open = any(each.is_loop and each.end.most_rounds is None for each in constructs(items))
+    untimed = dict.fromkeys((*summary.untimed_operators, *[UNBOUNDED] * is_open))
+    return replace(summary, path_cycles=_spent(items, cycles), untimed_operators=(*untimed,))
+
+
+def _spent(items: Sequence[object], cycles: Iterator[int]) -> int:
+    total = 0
+    for item in items:
+        total += next(cycles)
+        if isinstance(item, Construct):
+            first, second = (_spent(b, cycles) + next(cycles) for b in (item.first, item.second))
+            rounds = 1 if item.end.most_rounds is None else item.end.most_rounds
+            total += first + rounds * (first + second) if item.is_loop else max(first, second)
+    return total
 
 
 def jumps_of(program: Program) -> dict[int, Jump]:

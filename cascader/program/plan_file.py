@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from cascader.device.description import Device
 from cascader.operators.dropped import DroppedChannels
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.operators.geometry import Shape
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
@@ -52,6 +53,13 @@ class Summary(Entry, frozen=True):
     stored_bytes: int | None = None  # of the compiled file; None if no verdict depended on it
     total_sram_bytes: int = 0  # all that the firmware must provide, which `--sram` limits
     longest_call_cycles: int = 0  # of the driver, with the device's `call_cycles`
+    # The other cycles count each block of a loop or a condition once. These are the NPU's and the
+    # CPU's together, with the longer arms and all the rounds that are known.
+    path_cycles: int | None = None
+
+    @property
+    def latency_cycles(self) -> int:
+        return self.cycles + self.cpu_cycles if self.path_cycles is None else self.path_cycles
 
 
 class ArenaParts(Entry, frozen=True):
@@ -158,7 +166,8 @@ class Plan(Entry, frozen=True, kw_only=True):
     @property
     def fallbacks(self) -> list[PartEntry]:
         """The model's own operators on the CPU."""
-        return [part for part in self.parts if part.target == "cpu" and part.op not in ROW_OPS]
+        ours = INNER_JUNCTION_OPS.union(ROW_OPS)
+        return [part for part in self.parts if part.target == "cpu" and part.op not in ours]
 
     @property
     def is_streamed(self) -> bool:

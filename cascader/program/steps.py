@@ -249,6 +249,7 @@ class CpuStep(Record, frozen=True, tag="cpu", tag_field="kind"):
     # A stripe of a Part has these in place of `reads` and `writes`.
     read_pieces: tuple[Piece, ...] = ()
     written_piece: Piece | None = None
+    most_rounds: int | None = None  # at the end of a loop whose counter bounds it
 
     @property
     def pieces(self) -> tuple[Piece, ...]:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from cascader.operators.npu import ELEMENT_BYTES, Operation
 from cascader.program.graph_flaws import graph_flaws, is_sane_tensor
+from cascader.program.nesting import nested
 from cascader.program.plan_file import Plan
 from cascader.program.steps import (
     COMMANDS_BUFFER,
@@ -63,6 +64,10 @@ def _flaws(plan: Plan) -> Iterator[str]:
     for index, step in enumerate(plan.steps):
         if flaw := _step_flaw(step, parts, buffers, flawed):
             yield f"step {index} {flaw}"
+    try:
+        nested(plan.steps)
+    except (ValueError, RecursionError):
+        yield "its loops and conditions do not nest"
     if plan.graph:
         tasks = [recipe.task for recipe in plan.graph.parts if recipe.task]
         own = {task.operation for task in tasks} | {o for task in tasks for o, _ in task.chain}

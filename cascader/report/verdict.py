@@ -8,6 +8,7 @@ from rich.console import Group
 
 from cascader.judgement import judge, needed_sram_bytes
 from cascader.limits import Limits
+from cascader.program.nesting import constructs, nested
 from cascader.program.plan_file import FrontierPoint, Plan
 from cascader.report.premises import describe_device, describe_margin
 from cascader.report.tables import indented, prose, table
@@ -26,7 +27,7 @@ _ARENA_PARTS = (
 
 
 def latency_seconds(plan: Plan) -> float:
-    return plan.device.seconds(plan.summary.cycles + plan.summary.cpu_cycles)
+    return plan.device.seconds(plan.summary.latency_cycles)
 
 
 def in_all(point: FrontierPoint) -> FrontierPoint:
@@ -95,7 +96,7 @@ def verdict_on(plan: Plan, limits: Limits) -> Verdict:
         headline,
         rows,
         judged.sentences,
-        [*_whole_memories(plan, limits), *_what_went(plan)],
+        [*_whole_memories(plan, limits), *_what_went(plan), *_about_flow(plan)],
     )
 
 
@@ -120,6 +121,21 @@ def _what_went(plan: Plan) -> Iterator[str]:
             f" {counted(sum(each.weights for each in dropped), 'weight')} and about"
             f" {share(macs, macs + plan.summary.macs)} of the MACs. The outputs are unchanged."
         )
+
+
+def _about_flow(plan: Plan) -> Iterator[str]:
+    if plan.summary.path_cycles is None:
+        return
+    names = {part.id: part.name for part in plan.parts}
+    yield "The cycles above count one round of each loop, and both arms of each condition."
+    for each in constructs(nested(plan.steps)):
+        name, rounds = repr(names.get(each.start.part or 0)), each.end.most_rounds
+        if not each.is_loop:
+            yield f"The time in all takes the longer arm of condition {name}."
+        elif rounds is None:
+            yield f"Loop {name} has no known bound, so the time in all counts one round of it."
+        else:
+            yield f"The time in all counts {counted(rounds, 'round')} of loop {name}, its most."
 
 
 def _spare(size_bytes: int) -> str:

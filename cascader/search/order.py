@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, Part
 from cascader.graph.tensor import Tensor
+from cascader.operators.flow import JUNCTION_OPS
 from cascader.schedule.problem import uses_of
 
 Order = tuple[Part, ...]
@@ -60,8 +61,12 @@ def _dependencies(parts: Sequence[Part]) -> list[list[int]]:
     readers: dict[Tensor, list[int]] = defaultdict(list)
     before = []
     last_on_cpu: list[int] = []  # their side effects are unknown, so they keep their order
+    junction: int | None = None  # the last of a loop or a condition, which nothing may pass
     for index, part in enumerate(parts):
-        needs = set()
+        needs = set() if junction is None else {junction}
+        if part.op in JUNCTION_OPS:
+            needs.update(range(junction or 0, index))
+            junction = index
         for use in uses_of(part):
             tensor, writes = use.region.tensor, use.writes
             if not writes or tensor.is_variable:

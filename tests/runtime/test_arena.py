@@ -104,8 +104,12 @@ def test_an_lstm_on_the_cpu_allocates(tmp_path):
 @pytest.mark.parametrize("make", ["npu_alone", "cpu_between", "two_variables", "loop"])
 def test_the_arena_is_at_most_4_kib_too_large(tmp_path, make, apart):
     options = {"ignore_ops": mixed_models.ON_CPU, "separate_io_regions": apart}
-    sums = 4 * (900 + 256) * (make == "loop")  # that only CMSIS-NN's dense layers keep
-    excess = excess_bytes(compiled(tmp_path, *getattr(mixed_models, make)(), **options))
+    assert 0 <= excess_bytes(compiled(tmp_path, *getattr(mixed_models, make)(), **options)) <= 4096
+
+
+def test_so_is_that_of_a_loop_that_is_all_on_the_cpu(tmp_path):
+    sums = 4 * (900 + 256)  # that only CMSIS-NN's dense layers keep
+    excess = excess_bytes(compiled(tmp_path, *mixed_models.loop(), ignore_ops=("WHILE",)))
     assert 0 <= excess - sums <= 4096
 
 

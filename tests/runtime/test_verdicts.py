@@ -9,7 +9,7 @@ import pytest
 import cascader
 from cascader.commands.planning import Planner
 from cascader.options import ReadOptions
-from tests.support import mixed_models
+from tests.support import flow_models, mixed_models
 from tests.support.commands import plan_of, run, words
 from tests.support.in_micro import micro
 from tests.support.tflite_models import ModelBuilder
@@ -113,16 +113,20 @@ def test_the_c_macro_suffices_with_separate_inputs_and_outputs():
 
 
 def test_a_latency_limit_is_not_passed_over_a_loop():
-    path = saved(mixed_models.loop)
+    path = saved(flow_models.open_ended)
     for command in ("plan", "compile"):
         refusal = run(command, path, "--max-latency", "1s", status=3).stderr
-        assert "cannot be judged: the time of WHILE" in refusal
-    assert "the time of WHILE is not known" in words(run("plan", path).stdout)
+        assert "cannot be judged: the time of a loop" in refusal
+    assert "has no known bound, so the time in all counts one round" in words(
+        run("plan", path).stdout
+    )
+    assert "counts 3 rounds of loop" in words(run("plan", saved(mixed_models.loop)).stdout)
 
 
 def test_the_checklist_has_the_operators_of_every_subgraph_and_the_variables():
     calls = "AddEthosU(), AddWhile(), AddLess(), AddAdd(), AddFullyConnected()"
-    assert f"Register 5 operators: {calls}." in compiled(saved(mixed_models.loop)).stdout
+    report = compiled(saved(mixed_models.loop), "--ignore-ops", "WHILE").stdout
+    assert f"Register 5 operators: {calls}." in report
     report = compiled(saved(mixed_models.two_variables)).stdout
     assert "MicroResourceVariables::Create(allocator, 2)" in report
     assert {*re.findall(r"Add(\w+)\(\)", report)} == {

@@ -22,14 +22,18 @@ _ETHOS_U = 1  # the operator's one option: the kind of coprocessor
 
 
 class Assembly:
-    """A new first subgraph. The original's other subgraphs, signatures and metadata carry over."""
+    """New subgraphs in place of an original's, whose others, signatures and metadata carry over.
+
+    The original's tensors and operators are numbered through all its subgraphs.
+    """
 
     def __init__(self, original: EditableModel | None) -> None:
         self._original = original.model if original else None
-        self._graph = schema.SubGraphT()
-        self._graph.name = self._source.name if original else b"main"
-        self._graph.tensors, self._graph.operators = [], []
-        self._offsets: list[int] = []
+        graphs = self._original.subgraphs if self._original else ()
+        self._tensors = [each for graph in graphs for each in graph.tensors or ()]
+        self._operators = [each for graph in graphs for each in graph.operators or ()]
+        self._made: dict[int, Any] = {}
+        self._offsets_in: dict[int, list[int]] = {}
         self._codes: list[Any] = []
         self._buffers = [schema.BufferT()]  # by convention the first is empty
         self._contents: dict[bytes, int] = {b"": 0}
@@ -40,9 +44,17 @@ class Assembly:
         assert self._original is not None
         return self._original.subgraphs[0]
 
+    def begin_subgraph(self, number: int, inputs: Sequence[int], outputs: Sequence[int]) -> None:
+        """Later calls add to it. The first comes first."""
+        self._graph = self._made[number] = schema.SubGraphT()
+        self._graph.name = self._original.subgraphs[number].name if self._original else b"main"
+        self._graph.tensors, self._graph.operators = [], []
+        self._graph.inputs, self._graph.outputs = list(inputs), list(outputs)
+        self._offsets = self._offsets_in.setdefault(number, [])
+
     def stored(self, tensor: int) -> bytes:
         """What the original holds for one of its tensors."""
-        return self._data(self._source.tensors[tensor].buffer)
+        return self._data(self._tensors[tensor].buffer)
 
     def add_tensor(
         self, name: str, shape: Sequence[int], dtype: str, data: bytes = b"", offset: int = UNPLACED
@@ -66,11 +78,12 @@ class Assembly:
         self, index: int, shape: Sequence[int] | None, data: bytes = b"", offset: int = UNPLACED
     ) -> int:
         """A tensor of the original, with `shape` if that is given."""
-        tensor = copy(self._source.tensors[index])
+        tensor = copy(self._tensors[index])
         if shape is not None and list(shape) != _integers(tensor.shape):
             tensor.shape, tensor.shapeSignature = list(shape), None
-        self._renumbered[index] = self._append(tensor, data, offset)
-        return self._renumbered[index]
+        number = self._append(tensor, data, offset)
+        self._renumbered.setdefault(index, number)
+        return number
 
     def add_twin(self, index: int) -> int:
         """Another name for a tensor of the new file, at the same address."""
@@ -86,7 +99,7 @@ class Assembly:
         intermediates: Sequence[int],
     ) -> None:
         """An operator of the original, with tensors of the new file."""
-        operator = copy(self._source.operators[index])
+        operator = copy(self._operators[index])
         operator.inputs, operator.outputs = list(inputs), list(outputs)
         operator.intermediates = list(intermediates) or None
         self._graph.operators.append(self._recoded(operator))
@@ -101,18 +114,20 @@ class Assembly:
         operator.customOptions = np.frombuffer(flexbuffers.Dumps(_ETHOS_U), np.uint8)
         self._graph.operators.append(operator)
 
-    def finish(
-        self, inputs: Sequence[int], outputs: Sequence[int], description: str, *, is_sealed: bool
-    ) -> bytes:
-        self._graph.inputs, self._graph.outputs = list(inputs), list(outputs)
+    def finish(self, description: str, *, is_sealed: bool) -> bytes:
+        self._graph = self._made[0]
         model = schema.ModelT()
         model.version, model.description = _SCHEMA_VERSION, description.encode()
         model.subgraphs, model.metadata = [self._graph], []
         if self._original:
             self._carry_over(self._original, model)
-        tensors = sum(len(graph.tensors or ()) for graph in model.subgraphs)
-        offsets = self._offsets + [UNPLACED] * (tensors - len(self._offsets))
-        allocation = np.array([0, len(model.subgraphs), tensors, *offsets], "<i4")  # 0: the version
+        offsets = [
+            offset
+            for number, graph in enumerate(model.subgraphs)
+            for offset in self._offsets_in.get(number, [UNPLACED] * len(graph.tensors or ()))
+        ]
+        counts = len(model.subgraphs), len(offsets)
+        allocation = np.array([0, *counts, *offsets], "<i4")  # 0: the version
         model.metadata.append(self._metadata(ALLOCATION_METADATA, allocation.tobytes()))
         if is_sealed:
             model.metadata.append(self._metadata(SEAL_METADATA, _SEAL_VERSION))
@@ -128,20 +143,16 @@ class Assembly:
                 self._codes,
             )
         )
-        for graph in original.subgraphs[1:] if is_called or not was_called else ():
-            for tensor in graph.tensors or ():
-                tensor.buffer = self._buffer(self._data(tensor.buffer))
-            graph.operators = [self._recoded(operator) for operator in graph.operators or ()]
-            model.subgraphs.append(graph)
+        for number in range(1, len(original.subgraphs)) if is_called or not was_called else ():
+            model.subgraphs.append(self._made.get(number) or self._kept(original.subgraphs[number]))
         model.metadata += [
             self._metadata(entry.name, self._data(entry.buffer))
             for entry in original.metadata or ()
             if entry.name != ALLOCATION_METADATA.encode()
         ]
+        entries = {0, *(n for n in range(len(model.subgraphs)) if n not in self._made)}
         signatures = original.signatureDefs or ()
-        model.signatureDefs = [
-            s for s in signatures if s.subgraphIndex < len(model.subgraphs)
-        ] or None
+        model.signatureDefs = [s for s in signatures if s.subgraphIndex in entries] or None
         for side in ("inputs", "outputs"):  # an integer end takes the name of its float one
             ends = _integers(getattr(self._source, side)), getattr(self._graph, side)
             if len(ends[0]) == len(ends[1]):
@@ -150,6 +161,12 @@ class Assembly:
             if signature.subgraphIndex == 0:
                 signature.inputs = self._named(signature.inputs or [], self._graph.inputs)
                 signature.outputs = self._named(signature.outputs or [], self._graph.outputs)
+
+    def _kept(self, graph: Any) -> Any:
+        for tensor in graph.tensors or ():
+            tensor.buffer = self._buffer(self._data(tensor.buffer))
+        graph.operators = [self._recoded(operator) for operator in graph.operators or ()]
+        return graph
 
     def _named(self, entries: list[Any], ends: list[int]) -> list[Any]:
         """A signature's entries, renumbered to name `ends`.

@@ -5,12 +5,14 @@ last its inputs. The `OfflineMemoryAllocation` metadata places tensors in the ar
 """
 
 import math
+from collections.abc import Iterator, Sequence
 
 from cascader.backends.backend import backend_of, regions_used
 from cascader.backends.payload import read_payload
 from cascader.backends.regions import FAST_REGION, FIRST_TENSOR_REGION
 from cascader.containers.compiled import (
     MEMORIES,
+    Callee,
     CompiledModel,
     CompiledOperator,
     PlacedTensor,
@@ -21,6 +23,7 @@ from cascader.errors import InputError
 from cascader.frontends.tflite.flatbuffer import Flatbuffer
 from cascader.frontends.tflite.model import decode_model
 from cascader.integers import round_up
+from cascader.operators.flow import LATER_JUNCTIONS
 from cascader.program.steps import Buffer, CpuStep, Holding, Program, Span, Step
 
 NPU_OPERATOR = "ethos-u"
@@ -30,6 +33,8 @@ UNPLACED = -1  # in that metadata: the runtime places the tensor
 _FLASH, _SRAM, _DRAM, _IO = range(4)
 _DESCRIPTION_SLOT = 3
 _OWN_OPERANDS = 1 + FIRST_TENSOR_REGION
+
+_Tensors = Sequence[PlacedTensor]
 
 
 def parse(data: bytes) -> CompiledModel:
@@ -41,16 +46,22 @@ def _element_bytes(dtype: str) -> int:
     return max(int(bits or 8) // 8, 1)
 
 
+def _spans(tensors: _Tensors, indices: Sequence[int]) -> tuple[Span, ...]:
+    return tuple(tensors[index].span for index in indices)
+
+
 class _Reader:
     def __init__(self, data: bytes) -> None:
         self.data, self.model = data, decode_model(data)
-        self.graph = self.model.subgraphs[0]
+        self.graph = self.model.whole
         self.operators = self.graph.operators
+        self.entered: set[int] = set()  # the operators whose subgraphs are read too
         self.payloads = {
             index: read_payload(self.graph.tensors[operator.inputs[0]].data.tobytes())
-            for index, operator in enumerate(self.operators)
-            if operator.custom_code == NPU_OPERATOR
+            for index in self._reached(0)
+            if (operator := self.operators[index]).custom_code == NPU_OPERATOR
         }
+        self.steps: list[Step] = []
         self.flash = bytearray()
         self.sizes = [0] * len(MEMORIES)
 
@@ -58,23 +69,7 @@ class _Reader:
         npu = self._npu()
         dedicated = any(self._has_fast_memory(index) for index in self.payloads)
         tensors = self._place_tensors(dedicated)
-        steps: list[Step] = []
-        operators = []
-        for index, operator in enumerate(self.operators):
-            first = len(steps)
-            inputs = tuple(i for i in operator.inputs if i >= 0)
-            outputs = operator.outputs
-            reads, writes = (tuple(tensors[i].span for i in side) for side in (inputs, outputs))
-            if payload := self.payloads.get(index):
-                decode = backend_of(payload.family).decode_steps
-                steps += decode(payload, locate_regions(payload, reads[1:], writes))
-                inputs = inputs[_OWN_OPERANDS:]
-            else:
-                name = operator.custom_code or operator.code.lower()
-                steps.append(CpuStep(name, reads, writes, cycles=0, source=index))
-            operators.append(
-                CompiledOperator(payload is not None, inputs, outputs, range(first, len(steps)))
-            )
+        operators = self._operators(0, tensors)
         buffers = tuple(
             Buffer(index, None, memory, 0, self.sizes[index], Holding.WHOLE, Layout.NHWC)
             for index, memory in enumerate(MEMORIES)
@@ -82,10 +77,10 @@ class _Reader:
         is_packed = any(payload.packed_operands for payload in self.payloads.values())
         return CompiledModel(
             npu=npu,
-            program=Program(buffers, tuple(steps)),
+            program=Program(buffers, tuple(self.steps)),
             flash=bytes(self.flash),
             tensors=tensors,
-            operators=tuple(operators),
+            operators=operators,
             inputs=self.graph.inputs,
             outputs=self.graph.outputs,
             dedicated_sram=dedicated,
@@ -95,6 +90,71 @@ class _Reader:
             packed_operands=is_packed,
             is_sealed=None if is_packed else SEAL_METADATA in self.model.metadata,
         )
+
+    def _reached(self, subgraph: int) -> Iterator[int]:
+        """Its operators, and those of the subgraphs that can be followed from there."""
+        for index in self.model.operator_numbers(subgraph):
+            yield index
+            if self.operators[index].code in ("WHILE", "IF"):
+                yield from self._enter(index)
+
+    def _enter(self, index: int) -> list[int]:
+        """Subgraphs that no compiler has touched run as a whole, like any other CPU operator."""
+        from cascader.frontends.tflite.subgraphs import obstacle_to_entering
+
+        if obstacle_to_entering(self.model, self.operators[index]):
+            return []
+        called, first = self.operators[index].options.values(), self.model.first_tensor
+        inner = [each for number in called for each in self._reached(number)]
+        offsets = self._arena_offsets() or []
+        if not (
+            any(self.operators[n].custom_code == NPU_OPERATOR or n in self.entered for n in inner)
+            or any(offset >= 0 for n in called for offset in offsets[first(n) : first(n + 1)])
+        ):
+            return []
+        self.entered.add(index)
+        return inner
+
+    def _operators(self, subgraph: int, tensors: _Tensors) -> tuple[CompiledOperator, ...]:
+        operators = []
+        for index in self.model.operator_numbers(subgraph):
+            operator, first, called = self.operators[index], len(self.steps), tuple[Callee, ...]()
+            inputs, outputs = tuple(i for i in operator.inputs if i >= 0), operator.outputs
+            reads, writes = _spans(tensors, inputs), _spans(tensors, outputs)
+            if payload := self.payloads.get(index):
+                decode = backend_of(payload.family).decode_steps
+                self.steps += decode(payload, locate_regions(payload, reads[1:], writes))
+                inputs = inputs[_OWN_OPERANDS:]
+            elif index in self.entered:
+                called = self._called(index, tensors)
+            else:
+                name = operator.custom_code or operator.code.lower()
+                self.steps.append(CpuStep(name, reads, writes, cycles=0, source=index))
+            steps = range(first, len(self.steps))
+            operators.append(CompiledOperator(payload is not None, inputs, outputs, steps, called))
+        return tuple(operators)
+
+    def _called(self, index: int, tensors: _Tensors) -> tuple[Callee, ...]:
+        """Each junction has the copies that the runtime makes there."""
+        operator = self.operators[index]
+        numbers, op = list(operator.options.values()), operator.code.lower()
+        first, second = (self.model.renumbered[number] for number in numbers)
+        state, (middle, end) = operator.outputs * (op == "while"), LATER_JUNCTIONS[op]
+
+        def add_junction(name: str, reads: Sequence[int], writes: Sequence[int]) -> None:
+            spans = _spans(tensors, reads), _spans(tensors, writes)
+            self.steps.append(CpuStep(name, *spans, cycles=0, source=index))
+
+        def callee(number: int) -> Callee:
+            graph = self.model.renumbered[number]
+            return Callee(number, graph.inputs, graph.outputs, self._operators(number, tensors))
+
+        add_junction(op, operator.inputs, first.inputs + state)
+        called = [callee(numbers[0])]
+        add_junction(middle, first.outputs + state, second.inputs)
+        called.append(callee(numbers[1]))
+        add_junction(end, second.outputs, operator.outputs)
+        return tuple(called)
 
     def _npu(self) -> str:
         names = sorted({payload.npu for payload in self.payloads.values()})
@@ -131,18 +191,22 @@ class _Reader:
                 outputs = self.operators[index].outputs
                 for tensor_index in (*operands[index][_OWN_OPERANDS:], *outputs):
                     offsets[tensor_index] = UNPLACED
-        placed = {}
+        placed, images = {}, dict[bytes, Span]()
+        followed = self._followed_tensors()
         # The NPU's constants come first, so that their addresses are those in the registers.
-        for index in sorted(range(len(self.graph.tensors)), key=lambda i: i not in constants):
+        for index in sorted(range(max(followed) + 1), key=lambda i: i not in constants):
             tensor = self.graph.tensors[index]
             shape, dtype = tensor.shape, tensor.type
             size = math.prod(shape) * _element_bytes(dtype)
             contents = b"" if tensor.is_variable else tensor.data.tobytes()
-            if index in streams:
+            if index in streams or index not in followed:
                 span = Span(_FLASH, 0, 0)
+            elif index in constants and contents in images:  # as each subgraph lists them
+                span = images[contents]
             elif contents or index in constants:
                 span = self._append(_FLASH, len(contents))
                 self.flash += bytes(span.offset - len(self.flash)) + contents
+                images[contents] = span
             elif dedicated and index in fast:
                 span = self._claim(Span(_SRAM, 0, size))
             elif offsets[index] < 0:
@@ -151,8 +215,14 @@ class _Reader:
                 span = self._claim(Span(_DRAM if dedicated else _SRAM, offsets[index], size))
             # TFLite Micro fills int8 variables with their zero point, and all others with zero.
             rest = tensor.quantization.zero_point if tensor.quantization and dtype == "int8" else 0
-            placed[index] = PlacedTensor(tensor.name, shape, dtype, span, tensor.is_variable, rest)
+            is_variable = tensor.is_variable and index in followed
+            placed[index] = PlacedTensor(tensor.name, shape, dtype, span, is_variable, rest)
         return tuple(placed[index] for index in sorted(placed))
+
+    def _followed_tensors(self) -> set[int]:
+        called = (n for index in self.entered for n in self.operators[index].options.values())
+        first = self.model.first_tensor
+        return {index for n in (0, *called) for index in range(first(n), first(n + 1))}
 
     def _append(self, buffer: int, size: int) -> Span:
         return self._claim(Span(buffer, round_up(self.sizes[buffer], ALIGNMENT), size))

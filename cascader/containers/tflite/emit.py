@@ -12,8 +12,8 @@ from ai_edge_litert import schema_py_generated as schema
 from cascader.backends.linking import DriverCall, constant_bytes, empty_payload, link
 from cascader.containers.compiled import DESCRIPTION, PROVEN_DESCRIPTION
 from cascader.containers.tflite.assembly import Assembly
-from cascader.containers.tflite.listing import Listed, Listing, RegionTensor
-from cascader.containers.tflite.outline import FileOperator, Twin
+from cascader.containers.tflite.listing import Listed, ListedSubgraph, Listing, RegionTensor
+from cascader.containers.tflite.outline import FileOperator, Twin, everywhere
 from cascader.files import StrPath, read_bytes
 from cascader.frontends.tflite.editing import EditableModel, pack
 from cascader.frontends.tflite.file import folded_constants, read_resized
@@ -42,7 +42,7 @@ class _FileWriter:
             original.model.signatureDefs = None  # whose names are those of other ends
         self.assembly = Assembly(original)
         self.folded_constants = cache(partial(folded_constants, model, options))  # seldom needed
-        self.listing = Listing(graph, plan, decode_model(data).subgraphs[0] if original else None)
+        self.listing = Listing(graph, plan, decode_model(data) if original else None)
         program = self.listing.outline.program
         executable = link(graph, program, plan.device, options=plan.search)
         self.constants = executable.constants
@@ -51,32 +51,34 @@ class _FileWriter:
             operator: next(payloads)
             if operator.run.steps
             else empty_payload(program, plan.device, plan.search)
-            for operator in self.listing.outline.operators
+            for operator in everywhere(self.listing.outline.operators)
             if not isinstance(operator.run, CpuStep)
         }
 
     def emit(self, description: str) -> bytes:
-        listing = self.listing
-        for listed in listing.tensors:
-            self._add(listed, listing.offset(listed))
-        for operator, inputs, outputs, intermediates in listing.operators:
+        for number, subgraph in sorted(self.listing.subgraphs.items()):
+            self.assembly.begin_subgraph(number, subgraph.inputs, subgraph.outputs)
+            self._add_subgraph(subgraph)
+        return self.assembly.finish(description, is_sealed=self.listing.outline.is_ordered)
+
+    def _add_subgraph(self, subgraph: ListedSubgraph) -> None:
+        for listed, offset in zip(subgraph.tensors, subgraph.offsets, strict=True):
+            if isinstance(listed, Twin):
+                self.assembly.add_twin(subgraph.tensors[listed.of])
+            else:
+                self._add(listed, offset)
+        for operator, inputs, outputs, intermediates in subgraph.operators:
             if isinstance(step := operator.run, CpuStep):
                 assert step.source is not None
                 self.assembly.keep_operator(step.source, inputs, outputs, intermediates)
             else:
                 self.assembly.add_npu_operator(inputs, outputs)
-        is_sealed = listing.outline.is_ordered
-        return self.assembly.finish(
-            listing.inputs, listing.outputs, description, is_sealed=is_sealed
-        )
 
     def _add(self, listed: Listed, offset: int) -> None:
         assembly = self.assembly
         match listed:
             case Tensor():
                 self._add_tensor(listed, offset)
-            case Twin():
-                assembly.add_twin(self.listing.tensors[listed.of])
             case FileOperator():
                 payload = self.payloads[listed]
                 assembly.add_tensor("ethos_u_command_stream", [len(payload)], "uint8", payload)

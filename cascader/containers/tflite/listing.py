@@ -3,15 +3,20 @@
 The file is written from this list, and a plan's arena is worked out from it without a file.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from cascader.backends.calls import NpuRun, packed_offsets, packed_runs, shared_homes
+from cascader.backends.calls import NpuRun, packed_offsets
 from cascader.containers.tflite.compiled_file import UNPLACED
-from cascader.containers.tflite.outline import FileOperator, Outline, Twin, outline_of
+from cascader.containers.tflite.outline import (
+    FileOperator,
+    Twin,
+    outline_of,
+    packed_outline,
+)
 from cascader.device.memory import ALIGNMENT, Memory
-from cascader.frontends.tflite.model import OperatorRecord, Subgraph
+from cascader.frontends.tflite.model import OperatorRecord, TfliteModel
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
@@ -39,41 +44,31 @@ class ListedOperator(NamedTuple):
     intermediates: tuple[int, ...] = ()
 
 
-def _outline(graph: CascaderGraph, plan: Plan) -> Outline:
-    program = plan.program
-    if not plan.search.packs_operands:
-        return outline_of(graph, program, plan.device, plan.search.keep_inputs)
-    # No operator leaves anything in the arena for another, so any order of their tensors is right.
-    homes, operators = shared_homes(graph, program), []
-    for run in packed_runs(graph, program, homes):
-        if isinstance(run, NpuRun):
-            sides = run.inputs, run.outputs
-        else:
-            assert run.part is not None
-            part = graph.part_order[run.part]
-            sides = tuple(part.inputs), tuple(part.output_tensors)
-        inputs, outputs = ([t for t in side if t in homes] for side in sides)
-        operators.append(FileOperator(run, [*inputs], [*outputs]))
-    return Outline(program, homes, operators, True)
+class ListedSubgraph(NamedTuple):
+    tensors: dict[Listed, int]  # each with its number
+    offsets: list[int]  # of those in the arena, or UNPLACED
+    operators: list[ListedOperator]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+_Side = Sequence[Listed | None]
 
 
 class Listing:
-    """`original` is the first subgraph of the model's file, if that is a .tflite."""
+    """`original` is the model's file, if that is a .tflite."""
 
-    def __init__(self, graph: CascaderGraph, plan: Plan, original: Subgraph | None) -> None:
-        self._device, self._original = plan.device, original
-        self._by_source = {
+    def __init__(self, graph: CascaderGraph, plan: Plan, original: TfliteModel | None) -> None:
+        self._graph, self._device, self._original = graph, plan.device, original
+        self._by_source: dict[int, Listed | None] = {
             t.source: t for t in graph.tensor_order if t.source is not None and not t.kept
         }
-        self.outline = _outline(graph, plan)
-        # As in Vela's files, a packed operand has its offset within its region.
-        self._packed = {
-            tensor: offset
-            for operator in self.outline.operators * plan.search.packs_operands
-            if isinstance(run := operator.run, NpuRun)
-            for side in (run.inputs, run.outputs)
-            for tensor, offset in packed_offsets(side).items()
-        }
+        self.outline = (
+            packed_outline(graph, plan.program)
+            if plan.search.packs_operands
+            else outline_of(graph, plan.program, plan.device, plan.search.keep_inputs)
+        )
+        self._is_packed = plan.search.packs_operands
         self.region_bytes = {
             RegionTensor.ARENA: self.outline.program.extent_bytes(plan.device.arena),
             RegionTensor.FAST: self.outline.program.extent_bytes(Memory.SRAM),
@@ -82,22 +77,19 @@ class Listing:
         beyond_arena = round_up(self.region_bytes[RegionTensor.ARENA], ALIGNMENT)
         is_overlaid = plan.search.overlay_fast_memory or plan.search.packs_operands
         self._fast_offset = 0 if is_overlaid else beyond_arena
-        self.tensors: dict[Listed, int] = {}
-        self.inputs = self._numbers(graph.input_tensors)
         fast = RegionTensor.FAST if plan.device.dedicated_sram else RegionTensor.ARENA
-        self._regions = self._numbers((RegionTensor.CONSTANTS, RegionTensor.ARENA, fast))
-        self.operators = [self._operator(each) for each in self.outline.operators]
-        self.outputs = self._numbers(graph.output_tensors)
+        self._regions = RegionTensor.CONSTANTS, RegionTensor.ARENA, fast
+        self.subgraphs: dict[int, ListedSubgraph] = {}  # by the numbers of those that they replace
+        self._add_subgraph(0, self.outline.operators, graph.input_tensors, graph.output_tensors)
 
-    def offset(self, listed: Listed) -> int:
-        """In the arena, or UNPLACED."""
+    def _offset(self, listed: Listed, packed: dict[Tensor, int]) -> int:
         if isinstance(listed, Twin):
-            return self.offset(listed.of)
+            return self._offset(listed.of, packed)
         if isinstance(listed, Tensor):
             home = self.outline.homes.get(listed)
             if home and home.memory is self._device.arena:
                 return home.offset
-            return self._packed.get(listed, UNPLACED)
+            return packed.get(listed, UNPLACED)
         if listed is RegionTensor.ARENA:
             return 0
         return self._fast_offset if listed is RegionTensor.FAST else UNPLACED
@@ -105,25 +97,65 @@ class Listing:
     def record_of(self, step: CpuStep) -> OperatorRecord | None:
         if self._original is None or step.source is None:
             return None
-        return self._original.operators[step.source]
+        return self._original.whole.operators[step.source]
 
-    def _numbers(self, listed: Iterable[Listed]) -> tuple[int, ...]:
-        return tuple(self.tensors.setdefault(each, len(self.tensors)) for each in listed)
+    def _add_subgraph(
+        self, number: int, operators: list[FileOperator], inputs: _Side, outputs: _Side
+    ) -> None:
+        tensors: dict[Listed, int] = {}
 
-    def _operator(self, operator: FileOperator) -> ListedOperator:
+        def numbers(side: Iterable[Listed | None]) -> tuple[int, ...]:
+            return tuple(-1 if t is None else tensors.setdefault(t, len(tensors)) for t in side)
+
+        given = numbers(inputs)
+        if not number:
+            numbers(self._regions)
+        listed = [ListedOperator(each, *map(numbers, self._sides(each))) for each in operators]
+        results = numbers(outputs)
+        # As in Vela's files, a packed operand has its offset within its region.
+        packed = {
+            tensor: offset
+            for operator in operators * self._is_packed
+            if isinstance(run := operator.run, NpuRun)
+            for side in (run.inputs, run.outputs)
+            for tensor, offset in packed_offsets(side).items()
+        }
+        offsets = [self._offset(each, packed) for each in tensors]
+        self.subgraphs[number] = ListedSubgraph(tensors, offsets, listed, given, results)
+
+    def _sides(self, operator: FileOperator) -> tuple[_Side, ...]:
+        """Its inputs, its outputs and any intermediates."""
         if not isinstance(operator.run, CpuStep):
-            inputs = (*self._numbers([operator]), *self._regions, *self._numbers(operator.inputs))
-            return ListedOperator(operator, inputs, self._numbers(operator.outputs))
+            return [operator, *self._regions, *operator.inputs], operator.outputs
         if (record := self.record_of(operator.run)) is None:
-            return ListedOperator(
-                operator, *map(self._numbers, (operator.inputs, operator.outputs))
-            )
-        twins = {each.of: each for each in operator.inputs if isinstance(each, Twin)}
+            return operator.inputs, operator.outputs
+        twins: dict[Listed | None, Listed] = {
+            each.of: each for each in operator.inputs if isinstance(each, Twin)
+        }
+        inputs = self._add_called(operator, record) if operator.called else record.inputs
+        sides = map(self._listed, (inputs, record.outputs, record.intermediates))
+        return tuple([twins.get(each, each) for each in side] for side in sides)
 
-        def number(index: int) -> int:
-            tensor = self._by_source.get(index)
-            listed = index if tensor is None else twins.get(tensor, tensor)
-            return index if index < 0 else self._numbers([listed])[0]
+    def _add_called(self, operator: FileOperator, record: OperatorRecord) -> list[int]:
+        """Lists its subgraphs as `frontends.tflite.junctions` has them, and gives its operands."""
+        assert self._original and isinstance(operator.run, CpuStep)
+        called = list(record.options.values())
+        graphs = [self._original.renumbered[number] for number in called]
+        is_loop = record.code == "WHILE"
+        verdict, operands = record.inputs[: not is_loop], record.inputs[not is_loop :]
+        shared = self._listed(record.outputs if is_loop else graphs[0].inputs)
+        # An arm's input that is no result of a junction is a constant, and so needs no operand.
+        passed = [n for n, t in enumerate(shared) if t in self._written_by(operator.run)]
+        for number, graph, operators in zip(called, graphs, operator.called, strict=True):
+            for position in passed:
+                self._by_source.setdefault(graph.inputs[position], shared[position])
+            inputs = self._listed(graph.inputs[position] for position in passed)
+            self._add_subgraph(number, operators, inputs, self._listed(graph.outputs))
+        return [*verdict, *(operands[position] for position in passed)]
 
-        sides = record.inputs, record.outputs, record.intermediates
-        return ListedOperator(operator, *(tuple(map(number, side)) for side in sides))
+    def _written_by(self, step: CpuStep) -> list[Tensor]:
+        assert step.part is not None
+        return self._graph.part_order[step.part].output_tensors
+
+    def _listed(self, indices: Iterable[int]) -> list[Listed | None]:
+        return [None if index < 0 else self._by_source.get(index, index) for index in indices]

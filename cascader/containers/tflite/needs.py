@@ -12,10 +12,10 @@ from msgspec import structs
 
 from cascader.backends.payload import read_payload
 from cascader.containers.tflite.allocation import Allocation
-from cascader.containers.tflite.compiled_file import ALLOCATION_METADATA, NPU_OPERATOR
+from cascader.containers.tflite.compiled_file import ALLOCATION_METADATA, NPU_OPERATOR, UNPLACED
 from cascader.containers.tflite.listing import Listed, ListedOperator, Listing, RegionTensor
 from cascader.containers.tflite.micro_kernels import DETECTION, name_of
-from cascader.containers.tflite.outline import Twin
+from cascader.containers.tflite.outline import Twin, everywhere
 from cascader.containers.tflite.pitfalls import UNORDERED, obstacles_in
 from cascader.device.description import Device, Runtime
 from cascader.device.memory import Memory
@@ -49,7 +49,7 @@ _IN_STRIPES = (
 def needs_of_file(data: bytes, device: Device, own_kernels: Collection[str] = ()) -> RuntimeNeeds:
     """Of any compiler's file. For one of ours, the arena is that of its plan."""
     model = decode_model(data)
-    main = model.subgraphs[0]
+    main = model.whole
     calls = (each for each in main.operators if each.custom_code == NPU_OPERATOR)
     is_packed = any(
         read_payload(main.tensors[c.inputs[0]].data.tobytes()).packed_operands for c in calls
@@ -66,7 +66,7 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
     """`path` is the model's file, if it has one."""
     original = _tflite_model(Path(path), plan.model.sha256) if path else None
     whole = _without_cpu_stripes(plan)
-    listing = Listing(graph, whole, original.subgraphs[0] if original else None)
+    listing = Listing(graph, whole, original)
     sketch = _sketch(listing, original)
     # A model of another format has no CPU operator that could be compiled, which `compile` says.
     own = (
@@ -83,7 +83,9 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
             needs = structs.replace(needs, warnings=(UNORDERED,))
     if whole is not plan:
         needs = structs.replace(needs, warnings=(*needs.warnings, _IN_STRIPES))
-    untimed = filter(_is_untimed, sketch.subgraphs[0].operators if original else ())
+    on_cpu = (each.run for each in everywhere(listing.outline.operators) if not each.called)
+    records = (listing.record_of(run) for run in on_cpu if isinstance(run, CpuStep))
+    untimed = filter(_is_untimed, filter(None, records))
     summary = structs.replace(
         plan.summary,
         arena_bytes=needs.arena.total_bytes,
@@ -120,7 +122,7 @@ def _needs_of(
 
 def _scratch_alone(model: TfliteModel) -> ArenaParts:
     """Under Linux, LiteRT allocates all else as it likes."""
-    main = model.subgraphs[0]
+    main = model.whole
     arenas = (
         main.tensors[each.inputs[2]] for each in main.operators if each.custom_code == NPU_OPERATOR
     )
@@ -162,17 +164,22 @@ def _tflite_model(path: Path, _sha256: str | None) -> TfliteModel | None:
 
 def _sketch(listing: Listing, original: TfliteModel | None) -> TfliteModel:
     """The file as it would be read back, but for its names and the contents of its constants."""
-    main, *others = original.subgraphs if original else [Subgraph("", (), (), (), ())]
-    tensors = tuple(_tensor(each, listing, main) for each in listing.tensors)
-    operators = tuple(_operator(each, listing) for each in listing.operators)
+    original = original or TfliteModel((Subgraph("", (), (), (), ()),), {})
+    graphs = list(original.subgraphs)
+    offsets = [[UNPLACED] * len(graph.tensors) for graph in graphs]
+    for number, listed in listing.subgraphs.items():
+        tensors = tuple(_tensor(each, listing, original.whole) for each in listed.tensors)
+        operators = tuple(_operator(each, listing) for each in listed.operators)
+        graphs[number] = Subgraph("", tensors, operators, listed.inputs, listed.outputs)
+        offsets[number] = listed.offsets
     was_started, is_started = (
-        any(each.code == "CALL_ONCE" for each in side) for side in (main.operators, operators)
+        any(each.code == "CALL_ONCE" for each in side[0].operators)
+        for side in (original.subgraphs, graphs)
     )
     if was_started and not is_started:  # the file drops an idle initialiser
-        others = []
-    offsets = np.array([0, 0, 0, *map(listing.offset, listing.tensors)], "<i4").view(np.uint8)
-    first = Subgraph("", tensors, operators, listing.inputs, listing.outputs)
-    return TfliteModel((first, *others), {ALLOCATION_METADATA: offsets})
+        del graphs[1:]
+    words = np.array([0, 0, 0, *chain.from_iterable(offsets)], "<i4")
+    return TfliteModel(tuple(graphs), {ALLOCATION_METADATA: words.view(np.uint8)})
 
 
 def _tensor(listed: Listed, listing: Listing, original: Subgraph) -> TensorRecord:

@@ -13,13 +13,13 @@ Runtimes promise less than that, so the file must say more than what each operat
   size in elements. Buffers that would suffer from either move to the end of the arena.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cascader.backends.calls import NpuRun, shared_homes, split_runs
+from cascader.backends.calls import NpuRun, packed_runs, shared_homes, split_runs
 from cascader.backends.regions import FIRST_TENSOR_REGION, REGIONS
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
@@ -27,7 +27,10 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
 from cascader.operators.tflite_names import STATEFUL_OPS
+from cascader.program.nesting import Construct, nested
 from cascader.program.steps import Buffer, CpuStep, Program
+
+_Run = NpuRun | CpuStep | Construct[NpuRun | CpuStep]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,15 @@ class FileOperator:
     run: NpuRun | CpuStep  # a run without steps only stops
     inputs: list[Tensor | Twin]
     outputs: list[Tensor | Twin] = field(default_factory=list)
+    called: tuple[list["FileOperator"], ...] = ()  # the subgraphs of a WHILE or an IF
+
+
+def everywhere(operators: Sequence[FileOperator]) -> Iterator[FileOperator]:
+    """With those of the subgraphs that they call, in the order of the plan's steps."""
+    for operator in operators:
+        yield operator
+        for inner in operator.called:
+            yield from everywhere(inner)
 
 
 class Outline(NamedTuple):
@@ -64,23 +76,55 @@ def outline_of(
         if tensor in homes and (keep_inputs or homes[tensor].memory is Memory.IO)
     ]
     while True:
-        chain = _Chain(graph, homes, split_runs(program, homes), kept)
-        misplaced = {*_without_a_region(chain.operators, homes)}
+        runs = nested(split_runs(program, homes))
+        chain = _Chain(graph, homes, runs, graph.input_tensors, graph.output_tensors)
+        chain.guard(kept)
+        misplaced = {*_without_a_region(everywhere(chain.operators), homes)}
         if not misplaced:
             return Outline(program, homes, chain.operators, chain.is_ordered)
         program = _moved_to_arena(program, misplaced, device)
         homes = shared_homes(graph, program)
 
 
+def packed_outline(graph: CascaderGraph, program: Program) -> Outline:
+    """No operator leaves anything in the arena for another, so any order of tensors is right."""
+    homes = shared_homes(graph, program)
+
+    def listed(run: _Run) -> FileOperator:
+        if isinstance(run, NpuRun):
+            return FileOperator(run, [*run.inputs], [*run.outputs])
+        if isinstance(run, Construct):
+            start = listed(run.start)
+            start.called = [*map(listed, run.first)], [*map(listed, run.second)]
+            return start
+        inputs, outputs = _ends(run, graph, homes)
+        return FileOperator(run, [*inputs], [*outputs])
+
+    return Outline(program, homes, [*map(listed, nested(packed_runs(graph, program, homes)))], True)
+
+
+def _ends(
+    step: CpuStep, graph: CascaderGraph, homes: Mapping[Tensor, Buffer]
+) -> tuple[list[Tensor], list[Tensor]]:
+    assert step.part is not None
+    part = graph.part_order[step.part]
+    inputs, outputs = (
+        [tensor for tensor in dict.fromkeys(side) if tensor in homes]
+        for side in (part.inputs, part.output_tensors)
+    )
+    return inputs, outputs
+
+
 class _Chain:
-    """Lists the operators. A set of operators is an integer with a bit for each position."""
+    """Lists a subgraph's operators. A set of those is an integer with a bit for each position."""
 
     def __init__(
         self,
         graph: CascaderGraph,
         homes: Mapping[Tensor, Buffer],
-        runs: list[NpuRun | CpuStep],
-        kept: list[Tensor],
+        runs: Sequence[_Run],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
     ) -> None:
         self.operators: list[FileOperator] = []
         self.is_ordered = True
@@ -88,27 +132,36 @@ class _Chain:
         self._handles = {
             t for part in graph.part_order if part.op == "var_handle" for t in part.output_tensors
         }
-        self._lineage: dict[Tensor | Twin, int] = dict.fromkeys(graph.input_tensors, 0)
+        self._lineage: dict[Tensor | Twin, int] = dict.fromkeys(inputs, 0)
         self._last_stateful = 0  # LiteRT keeps the order of operators with side effects
         self._last_npu: FileOperator | None = None
         self._last_npu_lineage = 0
         listed = [self._listed(run) for run in runs]
-        self._needed = {*graph.output_tensors, *(t for each in listed for t in each.inputs)}
+        self._needed = {*outputs, *(t for each in listed for t in each.inputs)}
         for operator in listed:
             (self._add_cpu if isinstance(operator.run, CpuStep) else self._add_npu)(operator)
-        if self._last_npu and self._is_unguarded(listed[-1], kept):
+
+    def guard(self, kept: list[Tensor]) -> None:
+        has_npu = any(isinstance(each.run, NpuRun) for each in everywhere(self.operators))
+        if has_npu and self._is_unguarded(self.operators[-1], kept):
             self._add_npu(FileOperator(NpuRun((), (), (), frozenset()), [*kept]))
 
-    def _listed(self, run: NpuRun | CpuStep) -> FileOperator:
+    def _listed(self, run: _Run) -> FileOperator:
         if isinstance(run, NpuRun):
             return FileOperator(run, [*run.inputs], [*run.outputs])
-        assert run.part is not None
-        part = self._graph.part_order[run.part]
-        inputs, outputs = (
-            [tensor for tensor in dict.fromkeys(side) if tensor in self._homes]
-            for side in (part.inputs, part.output_tensors)
+        if isinstance(run, CpuStep):
+            inputs, outputs = _ends(run, self._graph, self._homes)
+            return FileOperator(run, [*inputs], [*outputs])
+        (inputs, early), (first, late), (second, _) = (
+            _ends(each, self._graph, self._homes) for each in (run.start, run.middle, run.end)
         )
-        return FileOperator(run, [*inputs], [*outputs])
+        chains = [
+            _Chain(self._graph, self._homes, runs, early + late, results)
+            for runs, results in ((run.first, first), (run.second, second))
+        ]
+        self.is_ordered &= all(each.is_ordered for each in chains)
+        called = tuple(each.operators for each in chains)
+        return FileOperator(run.start, [*inputs], [*early, *late], called)
 
     def _is_unguarded(self, last: FileOperator, kept: list[Tensor]) -> bool:
         if isinstance(last.run, CpuStep):
@@ -186,7 +239,7 @@ def _is_variable(tensor: Tensor | Twin) -> bool:
 
 
 def _without_a_region(
-    operators: list[FileOperator], homes: Mapping[Tensor, Buffer]
+    operators: Iterable[FileOperator], homes: Mapping[Tensor, Buffer]
 ) -> Iterator[int]:
     """The buffers held apart that cannot be, in this file."""
     written: set[Tensor] = set()

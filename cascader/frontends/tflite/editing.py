@@ -5,6 +5,7 @@ Reading needs none of this. The generated schema is LiteRT's, which is slow to i
 
 import struct
 from collections.abc import Collection, Sequence
+from copy import copy
 from typing import Any
 
 import flatbuffers
@@ -44,6 +45,12 @@ class EditableModel:
             if buffer.data is not None and not len(buffer.data):
                 buffer.data = None  # LiteRT takes an empty one, as Vela 3.0 writes, for a constant
         self.graph = self.model.subgraphs[0]
+
+    def within(self, graph: Any) -> "EditableModel":
+        """The same model, to be edited in another of its subgraphs."""
+        other = copy(self)
+        other.graph = graph
+        return other
 
     def is_operator(self, operator: Any, *names: str) -> bool:
         code = self.model.operatorCodes[operator.opcodeIndex]

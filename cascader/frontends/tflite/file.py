@@ -5,6 +5,7 @@ input shape, and means that no later stage meets a layer whose tensors contradic
 """
 
 from collections import Counter
+from dataclasses import replace
 
 from cascader.errors import InputError
 from cascader.files import StrPath
@@ -27,10 +28,11 @@ from cascader.options import ReadOptions
 
 _READERS = arithmetic.READERS | structural.READERS
 _FOLDING_ALLOWANCE_BYTES = 2**28
+_CALLERS = ("WHILE", "IF")
 
 
 def read_tflite(path: StrPath, options: ReadOptions) -> Network:
-    """The first subgraph. Every `source` is an index into its tensors or operators."""
+    """Every `source` is an index into the tensors or operators of `TfliteModel.whole`."""
     return _read(path, options)[0]
 
 
@@ -72,9 +74,8 @@ class _NetworkReader:
         self.resized = False
         self.folded: dict[int, Array] = {}
         self._model = model
-        self._main = model.subgraphs[0]
+        self._main = model.whole
         self._tensors = Tensors(self._main)
-        self._layers: list[Layer] = []
         self._names: Counter[str] = Counter()
         self._adapted: list[str] = []
         self._remarks: list[str] = []
@@ -88,24 +89,48 @@ class _NetworkReader:
         shapes = settle_input_shapes(records, options.input_shapes)
         self.resized = shapes != [record.shape for record in records]
         inputs = tuple(map(self._tensors.define, indices, shapes))
-        for index, operator in enumerate(main.operators):
-            self.place = f"operator {index} ({operator.custom_code or operator.code})"
-            self._read_operator(index, operator)
+        layers = self._read_subgraph(0)
         self.place = "the model's outputs"
         require(main.outputs, "the list is empty")
         outputs = tuple(map(self._tensors.use, main.outputs))
-        network = Network(tuple(self._layers), inputs, outputs, tuple(self._notes()))
+        network = Network(tuple(layers), inputs, outputs, tuple(self._notes()))
         network = cut(network, options)
         return with_integer_ends(network) if options.integer_io else network
 
-    def _read_operator(self, index: int, record: OperatorRecord) -> None:
+    def _read_subgraph(self, number: int) -> list[Layer]:
+        layers = []
+        for index in self._model.operator_numbers(number):
+            record = self._main.operators[index]
+            self.place = f"operator {index} ({record.custom_code or record.code})"
+            if layer := self._read_operator(index, record):
+                layers.append(self._entered(layer, record) if record.code in _CALLERS else layer)
+        return layers
+
+    def _entered(self, layer: Layer, record: OperatorRecord) -> Layer:
+        """With the layers of its subgraphs, or else with a remark on why it has none."""
+        from cascader.frontends.tflite.junctions import Unfolder
+        from cascader.frontends.tflite.subgraphs import obstacle_to_entering
+
+        obstacle = "--input-shape resizes only the first subgraph" if self.resized else None
+        if not (obstacle := obstacle or obstacle_to_entering(self._model, record)):
+            unfolder = Unfolder(self._model, self._tensors, self._read_subgraph)
+            try:
+                layer = replace(layer, unfolded=unfolder.unfolded(layer))
+                self._record_folded(*unfolder.constants)
+            except InconsistentError as error:
+                obstacle = f"its subgraphs cannot be planned at fixed sizes ({error})"
+        if obstacle:
+            self._remarks.append(f"{record.code} {layer.name!r} is all on the CPU: {obstacle}.")
+        return layer
+
+    def _read_operator(self, index: int, record: OperatorRecord) -> Layer | None:
         node = self._node(record)
         # An output of the model must be written on every inference.
         foldable = self._folded_bytes < _FOLDING_ALLOWANCE_BYTES and not any(
             map(self._tensors.is_output, record.outputs)
         )
         if foldable and self._evaluate(node, record):
-            return
+            return None
         reading = self._describe(node, record)
         require(len(reading.shapes) == len(record.outputs), "it has the wrong number of outputs")
         outputs = tuple(map(self._tensors.define, record.outputs, reading.shapes))
@@ -113,14 +138,14 @@ class _NetworkReader:
         name = self._unique(outputs[0].name if outputs else op)
         inputs, outputs = self._variables.attach(node, reading.operands, outputs)
         layer = Layer(name, op, reading.operator, inputs, outputs, index, reading.inexact)
-        if foldable and fold(layer):
-            self._record_folded(*outputs)
-        else:
-            self._layers.append(layer)
         if reading.adapted:
             self._adapted.append(record.code)
         if reading.note:
             self._remarks.append(reading.note)
+        if foldable and fold(layer):
+            self._record_folded(*outputs)
+            return None
+        return layer
 
     def _node(self, record: OperatorRecord) -> Node:
         records = self._main.tensors
@@ -172,13 +197,22 @@ class _NetworkReader:
         count = self._names[name]
         return name if count == 1 else self._unique(f"{name} ({count})")
 
+    def _other_subgraphs(self) -> list[str]:
+        """The names of those that no WHILE or IF runs, and that do more than start variables."""
+        if self._variables.has_plain_initialiser:
+            return []
+        callers = (each for each in self._main.operators if each.code in _CALLERS)
+        called = {0, *(index for each in callers for index in each.options.values())}
+        graphs = enumerate(self._model.subgraphs)
+        return [graph.name or f"number {n}" for n, graph in graphs if n not in called]
+
     def _notes(self) -> list[str]:
         notes = list(dict.fromkeys(self._remarks))
-        if (others := self._model.subgraphs[1:]) and not self._variables.has_plain_initialiser:
-            names = ", ".join(sub.name or f"number {i}" for i, sub in enumerate(others[:8], 1))
+        if others := self._other_subgraphs():
             notes.append(
-                f"Only the first of {len(others) + 1} subgraphs is planned. The cycles of "
-                f"the rest are not counted: {names}{', ...' if others[8:] else ''}."
+                f"{len(others)} of its {len(self._model.subgraphs)} subgraphs are left to the CPU,"
+                f" and their cycles are not counted: {', '.join(others[:8])}"
+                f"{', ...' if others[8:] else ''}."
             )
         if self._adapted:
             kinds = ", ".join(f"{n} {code}" for code, n in Counter(self._adapted).items())

@@ -25,7 +25,7 @@ class TfliteFrontEnd(FrontEnd):
 
     @cached_property
     def constants(self) -> Tensors:
-        return stored_constants(read_model(self.model).subgraphs[0])
+        return stored_constants(read_model(self.model).whole)
 
     def network(self) -> Network:
         return read_tflite(self.model, self.options)
@@ -42,7 +42,8 @@ class TfliteFrontEnd(FrontEnd):
         dropped: list[int] = []
         if self.options.integer_io or self.options.is_cut:
             graph, dropped = _between(graph, self.network())
-        return reference_of(content, graph, dropped, read_resized(self.model, self.options))
+        reference = reference_of(content, graph, dropped, read_resized(self.model, self.options))
+        return reference._replace(whole=model.whole) if model.subgraphs[1:] else reference
 
     def cut_file(self) -> bytes:
         from ai_edge_litert import schema_py_generated as schema

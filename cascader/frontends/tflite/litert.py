@@ -6,6 +6,7 @@ Where LiteRT differs from TFLite Micro and the NPU, the reference follows those:
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -40,9 +41,16 @@ class LiteRt(HostRuntime):
                 kernels[operator] = kernel
         self._kernels = list(kernels.values())
         edited.cut_out(list(kernels))
-        tabulate_curves(edited)
-        _repair_quantized_axes(edited.graph)
-        FilterRewriter(edited).rewrite()
+        for graph in model.subgraphs:
+            each = edited.within(graph)
+            graph.tensors, graph.operators = graph.tensors or [], graph.operators or []
+            if any(wide_kernel(each, operator) for operator in graph.operators):
+                raise NoReference("LiteRT differs from TFLite Micro on 16 bits, inside a subgraph")
+            if graph is not edited.graph:
+                _copy_moved_inputs(each)
+            tabulate_curves(each)
+            _repair_quantized_axes(graph)
+            FilterRewriter(each).rewrite()
 
     def _completed(self, given: Tensors) -> Tensors:
         state = self._history[-1] if self._has_state and self._history else {}
@@ -92,6 +100,21 @@ def _refuse_narrow_svdf(edited: EditableModel) -> None:
     states = (op.inputs[-1] for op in edited.graph.operators if edited.is_operator(op, "SVDF"))
     if any(tensors[state].type == edited.schema.TensorType.INT8 for state in states):
         raise NoReference("LiteRT has no SVDF with 8 bits of state")
+
+
+def _copy_moved_inputs(edited: EditableModel) -> None:
+    """LiteRT's WHILE overwrites an input that its body gives back in another place."""
+    graph = edited.graph
+    inputs, outputs = ([] if side is None else [*side] for side in (graph.inputs, graph.outputs))
+    for position, index in enumerate(outputs):
+        if index in inputs and inputs.index(index) != position:
+            tensor = graph.tensors[index]
+            shape = edited.add_constant([] if tensor.shape is None else tensor.shape)
+            outputs[position] = edited.add_tensor(copy(tensor))
+            graph.operators.append(
+                edited.new_operator("RESHAPE", [index, shape], outputs[position])
+            )
+    graph.outputs = outputs
 
 
 def _repair_quantized_axes(graph: Any) -> None:

@@ -1,8 +1,9 @@
 """A .tflite file as plain records, in which every index is known to be in range."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,41 @@ class TfliteModel:
     def is_compiled(self) -> bool:
         """Whether it holds an Ethos-U command stream."""
         return any(op.custom_code == "ethos-u" for sub in self.subgraphs for op in sub.operators)
+
+    @cached_property
+    def whole(self) -> Subgraph:
+        """The first subgraph, with the tensors and the operators of the others after its own."""
+        operators = tuple(each for graph in self.renumbered for each in graph.operators)
+        return replace(self.renumbered[0], operators=operators)
+
+    @cached_property
+    def renumbered(self) -> tuple[Subgraph, ...]:
+        """Each subgraph with the tensors of `whole`, which the offline plan numbers alike."""
+        tensors = tuple(each for graph in self.subgraphs for each in graph.tensors)
+        starts = accumulate((len(graph.tensors) for graph in self.subgraphs), initial=0)
+        return tuple(
+            _shifted(replace(graph, tensors=tensors), start)
+            for graph, start in zip(self.subgraphs, starts, strict=False)
+        )
+
+    def first_tensor(self, subgraph: int) -> int:
+        return sum(len(graph.tensors) for graph in self.subgraphs[:subgraph])
+
+    def operator_numbers(self, subgraph: int) -> range:
+        """Where its operators are in `whole`."""
+        start = sum(len(graph.operators) for graph in self.subgraphs[:subgraph])
+        return range(start, start + len(self.subgraphs[subgraph].operators))
+
+
+def _shifted(graph: Subgraph, start: int) -> Subgraph:
+    def ends(owner: Subgraph | OperatorRecord, *sides: str) -> dict[str, Any]:
+        return {s: tuple(i if i < 0 else i + start for i in getattr(owner, s)) for s in sides}
+
+    if not start:
+        return graph
+    sides = "inputs", "outputs"
+    operators = (replace(each, **ends(each, *sides, "intermediates")) for each in graph.operators)
+    return replace(graph, operators=tuple(operators), **ends(graph, *sides))
 
 
 def read_model(path: StrPath) -> TfliteModel:

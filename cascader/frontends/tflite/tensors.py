@@ -29,6 +29,11 @@ class Tensors:
         require(index not in self._made, f"tensor {index} is written twice")
         return self._make(index, shape)
 
+    def alias(self, index: int, tensor: Tensor) -> None:
+        """An input of a called subgraph, which lies where `tensor` does."""
+        require(index not in self._made, f"tensor {index} is written twice")
+        self._made[index] = tensor
+
     def use(self, index: int) -> Tensor:
         """A tensor that has been written, a constant or a variable."""
         if index in self._made:
