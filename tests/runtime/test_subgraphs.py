@@ -65,9 +65,9 @@ def test_the_time_counts_the_known_rounds_and_the_limit_is_held_to_that(tmp_path
     )
     assert plan.summary.path_cycles == start + 6 * test + 5 * body
     seconds = plan.device.seconds(plan.summary.path_cycles)
-    assert cascader.plan(path, U55, max_latency=f"{seconds * 1.001}s").summary == plan.summary
+    assert cascader.plan(path, U55, max_latency=f"{seconds * 1.001:.9f}s").summary == plan.summary
     with pytest.raises(LimitError, match="--max-latency"):
-        cascader.plan(path, U55, max_latency=f"{seconds * 0.999}s")
+        cascader.plan(path, U55, max_latency=f"{seconds * 0.999:.9f}s")
 
 
 def test_a_loop_without_a_bound_meets_no_limit_on_latency(tmp_path):
