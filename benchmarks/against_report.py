@@ -3,9 +3,9 @@
     python -m benchmarks.against_report tflite|tosa [--models 1200] [--first 0] [--only CODE]
 
 Each model is drawn from its seed, and goes to the U55, the U65 or the U85. Our Parts are evaluated
-against the reference, and one model in nineteen is also planned, compiled and verified. Where we
-decline, Vela compiles the model and its file is verified. It exits with 1 on a wrong result, and on
-a gap that docs/operators.md does not list.
+against the reference, and one model in nineteen is also planned, compiled and verified, as is each
+with state. Where we decline, Vela compiles the model and its file is verified. It exits with 1 on a
+wrong result, and on a gap that docs/operators.md does not list.
 """
 
 import argparse
@@ -60,7 +60,9 @@ def ours(path, device, sample, compiles):
         inputs, reference, *_ = trial_of(subject, random)
     if not reference:
         return "no reference"
-    Expectations(graph, inputs, reference, random)
+    found = Expectations(graph, inputs, reference, random).differences.values()
+    if any(each.greatest for each in found):
+        raise cascader.VerificationError(f"It differs from the reference: {[*found]}")
     if compiles:
         cascader.compile(path, device)
     return None
@@ -77,9 +79,10 @@ def is_exact_from_vela(path, device, code, sample):
         if not data or code in operators(data):
             return False
         compiled.write_bytes(data)
-        return cascader.verify(path, compiled, allow_unproven=True).bit_exact
+        found = cascader.verify(path, compiled, allow_unproven=True)
+        return found.bit_exact or bool(found.refusal)  # unchecked, it has the benefit of the doubt
     except (cascader.CascaderError, Fault) as error:
-        return "can time but not replay" in str(error)  # then it has the benefit of the doubt
+        return "can time but not replay" in str(error)
 
 
 def outcome(form, seed, folder, listed, compiles):
@@ -91,7 +94,7 @@ def outcome(form, seed, folder, listed, compiles):
     path.write_bytes(sample.data if sample else model)
     about = f"seed {seed}, {code} on {device.name}"
     try:
-        reason = ours(path, device, sample, compiles)
+        reason = ours(path, device, sample, compiles or code in drawn_tflite.STATEFUL)
     except Exception as error:
         return "wrong", f"{about}: {error!r:.300}"
     if reason in (None, "no reference"):

@@ -151,9 +151,24 @@ def _tosa():
     yield Drawing("TOSA exclusive or", "int32", _exclusive_or, is_tosa=True)
 
 
+def _sums_of_48_bits():
+    for shape in ((1, 1, 1, 24), (1, 1, 16, 1), (1, 16, 1, 8), (1, 8, 8, 32)):
+        for result in ("int8", "int16", "int32"):
+            case = on(shape, lambda m, x, to=result: m.rescale(x, 2**-20, to))
+            yield Drawing(f"TOSA 48 bits of {shape} to {result}", "int48", case, is_tosa=True)
+    cases = {
+        "matmul": on((1, 5, 12), partial(_product_then, lambda m, y: y)),
+        "conv": lambda m, x: m.sums(x, m.weights((8, 3, 3, x.shape[3]))),
+        "depthwise": lambda m, x: m.sums(x, m.weights((3, 3, x.shape[3], 1)), depthwise=True),
+        "resize": lambda m, x: m.resize(x, np.multiply(x.shape[1:3], 2), True, as_sums=True),
+    }
+    for name, case in cases.items():
+        yield Drawing(f"TOSA 48 bits of a {name}", "int16", case, is_tosa=True)
+
+
 def u85_drawings(is_first_size):
     """The sizes share all evidence but that of their micro-blocks, so one is asked for the rest."""
-    yield from _micro_blocks()
+    yield from chain(_micro_blocks(), _sums_of_48_bits())
     if is_first_size:
         yield from (each for each in drawings() if each.flags != LEGACY)
         yield from (Drawing(*each) for each in u85_cases.every_case(DTYPES))

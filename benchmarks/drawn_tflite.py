@@ -34,7 +34,8 @@ class Dice:
         return self.number(usual, rare), self.number(usual, rare)
 
     def extents(self, least_rank=1, most_rank=5):
-        shape = [self.number(7) for _ in range(self.number(most_rank, least=least_rank))]
+        rank = self.number(most_rank, 6 * (most_rank == 5), least_rank)
+        shape = [self.number(7 if rank < 6 else 4) for _ in range(rank)]
         if self.chance(0.3):
             shape[self.axis(shape)] = self.number(40, 20_000 // math.prod(shape) + 1)
         return tuple(shape)
@@ -59,7 +60,17 @@ class TfliteDraw(ModelBuilder, Dice):
     def map(self, shape, *others, dtype=None):
         """An input with its own quantisation, and sometimes one of the `others` for its type."""
         dtype = dtype or (self.pick(*others) if others and self.chance(0.25) else self.dtype)
-        return self.input(shape, dtype, *self.scaling(dtype))
+        signature = [-1, *shape[1:]] if shape[0] == 1 and self.chance(0.1) else None
+        return self.input(shape, dtype, *self.scaling(dtype), signature=signature)
+
+    def filter(self, x, shape, axis=0, per_channel=True):
+        """Now and then with computed weights, or a bias of another width."""
+        weights, bias = super().filter(x, shape, axis, per_channel and self.chance(0.8))
+        if len(shape) == 4 and self.chance(0.1):
+            weights = self.input(shape, *weights[2:], axis=axis)
+        if x.dtype == "int16" and (len(shape), axis) == (4, 0) and self.chance(0.2):
+            bias = self.constant(self.values(bias.shape, "int8"), "int32", bias.scale)
+        return weights, bias
 
     def scaling(self, dtype):
         if dtype in ("int32", "int64", "bool"):
@@ -90,9 +101,11 @@ class TfliteDraw(ModelBuilder, Dice):
 def _convolution(m, code):
     x, dilation = m.map(m.image()), m.pair(1, 12)
     window = (*m.window(x, dilation), dilation, m.pick(*_CLAMPS))
-    if code == "CONV_2D":
-        return m.conv(x, m.number(20), *window)
-    return m.depthwise(x, *window, multiplier=m.number(1, 4))
+    if code == "DEPTHWISE_CONV_2D":
+        return m.depthwise(x, *window, multiplier=m.number(1, 4))
+    groups = m.pick(*(n for n in range(1, 5) if x.shape[3] % n == 0)) if m.chance(0.2) else 1
+    narrow = x._replace(shape=(*x.shape[:3], x.shape[3] // groups))
+    return m.conv(narrow, groups * m.number(20 // groups), *window)
 
 
 def _transposed_convolution(m, _):
@@ -183,6 +196,8 @@ def _function(m, code):
     x = m.unary("RELU", x) if code in ("LOG", "RSQRT") else x
     options = {"GELU": {"approximate": m.chance(0.5)}, "SOFTMAX": {"beta": m.pick(1.0, 0.4)}}
     options["LEAKY_RELU"] = {"alpha": m.pick(0.1, 0.3, 1.5, -0.2, 0.0)}
+    if code == "SOFTMAX" and x.dtype == "int8" and m.chance(0.2):
+        return m.op(code, [x], m.tensor(x.shape, "int16", 2**-16, -32768), **options[code])
     if code in ("LOGISTIC", "TANH", "SOFTMAX"):
         return m.unary(code, x, **options.get(code, {}))
     dtype = m.pick("int8", "uint8", "int16", "int32") if code == "QUANTIZE" else x.dtype
@@ -227,7 +242,8 @@ def _slice(m, code):
     x = m.movable()
     starts = [m.number(extent) - 1 for extent in x.shape]
     if code == "STRIDED_SLICE":
-        return m.slice(x, tuple(slice(at, None, m.pick(1, 1, 2, 5, -1)) for at in starts))
+        runs = [slice(at, None, m.pick(1, 1, 2, 5, -1)) for at in starts]
+        return m.slice(x, (runs[0], *(run.start if m.chance(0.15) else run for run in runs[1:])))
     size = [m.number(extent - at) for extent, at in zip(x.shape, starts, strict=True)]
     return m.op(code, [x, m.constant(starts), m.constant(size)], m.like(x, size))
 
@@ -258,7 +274,7 @@ def _pad(m, code):
 
 
 def _rearrangement(m, code):
-    x = m.movable(1, 6 if code == "TRANSPOSE" else 4)
+    x = m.movable(1, 5 if code == "TRANSPOSE" else 4)
     if code == "TRANSPOSE":
         return m.transpose(x, m.random.permutation(len(x.shape)))
     if code == "TILE":
@@ -284,6 +300,43 @@ def _scatter(m, code):
     return m.op(code, [m.constant(indices), x, m.constant(shape)], m.like(x, shape))
 
 
+def _lstm(m, code):
+    dtype, cells, is_time_major = m.dtype.replace("uint", "int"), m.number(20), m.chance(0.3)
+    batch, steps = m.pick(1, 1, 2, 3), m.number(4)
+    lead = (steps, batch) if is_time_major else (batch, steps)
+    x = m.map((*lead, m.number(20)), dtype=dtype)
+    quantization = (2**-15, 0) if dtype == "int16" else (1 / m.pick(128, 150), m.pick(0, -1, 9))
+    hidden = m.tensor((batch, cells), dtype, *quantization, variable=True)
+    cell = m.tensor((batch, cells), "int16", 2.0 ** -m.number(15, least=9), 0, variable=True)
+    gates = [m.filter(x, (cells, x.shape[2]), per_channel=False) for _ in range(4)]
+    loops = [m.filter(hidden, (cells, cells), per_channel=False)[0] for _ in range(4)]
+    weights, biases = zip(*gates, strict=True)
+    operands = [x, *weights, *loops, *[None] * 3, *biases, None, None, hidden, cell, *[None] * 4]
+    inner = [m.tensor((0,), "int16", 2**-12) for _ in range(4)] + [m.like(hidden, (0,))]
+    options = {"time_major": is_time_major, "cell_clip": m.pick(0.0, 0.0, 0.7, 10.0)}
+    result = m.like(hidden, (*lead, cells))
+    return m.op(code, operands, result, intermediates=inner, fused_activation_function=4, **options)
+
+
+def _variable(m, _):
+    """It gives the input of the inference before, and at first what it was set to."""
+    x = m.movable(1, 4)
+
+    def handle():
+        return m.op("VAR_HANDLE", [], m.tensor((), "resource"), shared_name="state")
+
+    m.op("CALL_ONCE", [], [], init_subgraph_index=1)
+    variable, main = handle(), m.graph
+    result = m.op("READ_VARIABLE", [variable], m.like(x))
+    m.op("ASSIGN_VARIABLE", [variable, x], [])
+    m.begin_subgraph("initialiser")
+    first = m.values(x.shape, x.dtype) if m.chance(0.5) else np.full(x.shape, x.zero_point)
+    m.op("ASSIGN_VARIABLE", [handle(), m.constant(first, x.dtype, x.scale, x.zero_point)], [])
+    m.graph = main
+    return result
+
+
+STATEFUL = ("UNIDIRECTIONAL_SEQUENCE_LSTM", "READ_VARIABLE", "ASSIGN_VARIABLE")
 _KINDS = {
     _convolution: "CONV_2D DEPTHWISE_CONV_2D CONV_2D",
     _transposed_convolution: "TRANSPOSE_CONV",
@@ -308,6 +361,8 @@ _KINDS = {
     _rearrangement: "TRANSPOSE TILE REVERSE_V2",
     _gather: "GATHER",
     _scatter: "SCATTER_ND",
+    _lstm: "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    _variable: "READ_VARIABLE ASSIGN_VARIABLE",
 }
 OPERATORS = [(code, draw) for draw, codes in _KINDS.items() for code in codes.split()]
 

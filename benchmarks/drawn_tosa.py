@@ -37,12 +37,15 @@ class TosaDraw(TosaBuilder, Dice):
 
     def ended(self, sums):
         """As a convolution or a product may end."""
-        if sums.type == "int32" and self.chance(0.15):
+        if self.chance(0.15):
             return sums
         type = self.pick(self.type, self.type, *_INTEGERS)
         is_twice = sums.type == "int32" and self.chance(0.3)
         scale = 0.6 if type == "int32" else None
         return self.rescale(sums, scale, type, channels=self.chance(0.5), twice=is_twice)
+
+    def bias(self, values, type):
+        return self.given(values, type) if self.chance(0.08) else self.constant(values, type)
 
     def filter(self, shape):
         type = "int4" if self.type == "int8" and self.chance(0.1) else "int8"
@@ -128,6 +131,8 @@ def _unary(m, code):
         return m.clamp(x, *sorted(m.random.integers(*limits(x.type), 2).tolist()))
     if code == "TABLE":
         return m.pick(m.table, m.activation)(m.any(m.type))
+    if code == "IDENTITY" and m.chance(0.2):
+        return m.elementwise(code, m.any("int48"))
     if code == "CAST":
         x = m.any("bool", *_INTEGERS)
         return m.cast(x, m.pick(*(type for type in ("bool", *_INTEGERS) if type != x.type)))
@@ -136,6 +141,9 @@ def _unary(m, code):
 
 def _rescale(m, _):
     x, type = m.any(*_INTEGERS), m.pick(*_INTEGERS)
+    if m.chance(0.1):
+        wide = m.given(m.random.integers(*limits("int48"), x.shape) >> m.number(30), "int48")
+        return m.rescale(wide, None, m.pick("int8", "int16"), channels=m.chance(0.3))
     if "int32" not in (x.type, type) and m.chance(0.6):
         return m.unsigned_rescale(x, type, m.pick("input", "output"), m.chance(0.2))
     scale = m.random.uniform(0.1, 900) if type == "int32" else None
@@ -155,7 +163,7 @@ def _resize(m, _):
     corners, factor = m.chance(0.3), 2 ** m.number(3, 5)
     size = [(extent - corners) * factor + corners for extent in x.shape[1:3]]
     size = [1 + n for n in m.pair(30)] if m.chance(0.4) else size
-    return m.resize(x, size, m.chance(0.5), corners)
+    return m.resize(x, size, m.chance(0.5), corners, m.chance(0.2))
 
 
 def _move(m, code):

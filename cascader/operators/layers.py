@@ -102,6 +102,7 @@ class Convolution(Operator):
     padding: Padding = NO_PADDING
     fused: Fused = Fused.NONE
     rescale: Rescale | None = None
+    weight_zero_point: int = 0  # of computed weights whose tensor states none
 
 
 class Conv2D(Convolution):
@@ -125,7 +126,7 @@ class DepthwiseConv2D(Convolution):
         return self.window.slid(inputs[0], self.padding, depth=inputs[1][-1])
 
     def count_macs(self, result: Extents, *inputs: Extents) -> int:
-        return math.prod(result) * math.prod(inputs[1][:-1])
+        return math.prod(result) * self.window.height * self.window.width
 
 
 class TransposeConv2D(Convolution):
@@ -256,6 +257,7 @@ class UnaryFunction(StrEnum):
     GELU_TANH = auto()
     ELU = auto()
     NEG = auto()
+    NEG_STORED = auto()  # of the integers, whatever their scales; the least stays as it is
     CLZ = auto()  # the leading zeros of int32
     FROM_UNSIGNED = auto()  # a rescale of bytes that hold unsigned numbers, whatever their type
     TO_UNSIGNED = auto()

@@ -2,19 +2,16 @@
 
 import pytest
 
-import cascader
-from tests.support.on_npu import exact_parts, npu_parts, reason
+from tests.support.on_npu import every_value, exact_on, exact_parts, npu_parts, reason
 from tests.support.operator_cases import CASES
-from tests.support.plans import DEVICE
 from tests.support.tflite_checks import graph_of
 from tests.support.tflite_models import ModelBuilder
 
 LITERT_REFUSES = ["CONV_2D without a bias", "CONCATENATION, rescaled"]
 BEYOND_A_LIMIT = {
     "FULLY_CONNECTED of 70,000": "not 70000",
-    "REVERSE_V2 of 5,000": "4096",
 }
-EXACT = [case for case in CASES if case not in {*LITERT_REFUSES, *BEYOND_A_LIMIT, "NEG"}]
+EXACT = [case for case in CASES if case not in {*LITERT_REFUSES, *BEYOND_A_LIMIT}]
 
 
 def built(case):
@@ -37,11 +34,23 @@ def test_it_is_left_to_the_cpu_with_the_limit(case):
     assert BEYOND_A_LIMIT[case] in reason(*built(case))
 
 
-def test_quantised_negation_is_known_to_differ(tmp_path):
-    model, result = built("NEG")
-    path = model.save(tmp_path / "model.tflite", result)
-    (part,) = npu_parts(graph_of(model, result))
-    assert "stored integers" in part.inexact
-    with pytest.raises(cascader.LimitError, match="no kernel for NEG of int8"):
-        cascader.plan(path, DEVICE)
-    assert "bit-exact" in reason(*built("NEG"), exact_only=True)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_negation_is_of_the_stored_integers_and_wraps_as_in_litert(dtype):
+    values, model = every_value(dtype), ModelBuilder(dtype)
+    x = model.input(values.shape)
+    exact_on(model, model.op("NEG", [x], model.tensor(x.shape, scale=0.3)), values)
+
+
+def test_a_dilated_window_may_miss_the_input():
+    model = ModelBuilder()
+    assert exact_parts(model, model.depthwise(model.input((1, 1, 3, 4)), (4, 1), dilation=(11, 1)))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_u85_convolves_by_computed_weights(dtype):
+    model = ModelBuilder(dtype)
+    y = model.conv(model.input((1, 5, 5, 3)), 4, activation="relu")
+    operator = model.graph.operators[-1]
+    operator.inputs[1] = model.input((4, 3, 3, 3), "int8", 0.002, 0).index
+    assert exact_parts(model, y, device="ethos-u85-256")
+    assert "must be constant" in reason(model, y)

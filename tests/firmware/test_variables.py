@@ -50,3 +50,8 @@ def test_an_interpreter_is_not_given_a_plan_whose_variables_need_a_first_value(t
     assert cascader.verify(path, tmp_path / "plan.json").bit_exact
     flags = ("--plan", tmp_path / "plan.json", "-o", tmp_path / "npu.tflite")
     assert "was made for generated C" in words(run("compile", path, *flags, status=1).output)
+
+
+def test_a_u85_gives_an_interpreters_variables_their_first_values(tmp_path):
+    build = cascader.compile(saved(mixed_models.two_variables, tmp_path), "ethos-u85-256")
+    assert (build.plan.runtime.operators, build.verification.bit_exact) == (("ethos-u",), True)

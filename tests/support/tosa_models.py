@@ -54,7 +54,7 @@ class Value(NamedTuple):
 
     @property
     def stored(self):
-        return self.values.astype(self.type)
+        return self.values.astype("int64" if self.type == "int48" else self.type)
 
 
 def limits(type):
@@ -185,10 +185,13 @@ class TosaBuilder:
 
     def _weighted(self, code, x, weights, sums, attributes):
         type = _SUMS[x.type]
-        bias = self.constant(self.random.integers(-9999, 9999, sums.shape[-1]), type)
+        bias = self.bias(self.random.integers(-9999, 9999, sums.shape[-1]), type)
         inputs = [x, weights, bias, self._zero(x), self._zero(weights)]
         attributes = (*attributes, False, TYPES.index(type))
         return self.op(code, inputs, sums + bias.values, type, attributes)
+
+    def bias(self, values, type):
+        return self.constant(values, type)
 
     def weights(self, shape, type="int8", zero_point=0):
         return self.noise(shape, type)._replace(zero_point=zero_point)
@@ -320,7 +323,7 @@ class TosaBuilder:
     def argmax(self, x, axis):
         return self.op("ARGMAX", [x], x.values.argmax(axis), "int32", (axis, _PROPAGATE))
 
-    def resize(self, x, size, bilinear=False, align_corners=False):
+    def resize(self, x, size, bilinear=False, align_corners=False, as_sums=False):
         values, scale, offset, border = x.values, [], [], []
         for axis, outputs in enumerate(size, 1):
             inputs = x.shape[axis]
@@ -339,7 +342,7 @@ class TosaBuilder:
         if not bilinear:
             return self.op("RESIZE", inputs, values, attributes=(1,))
         sums = self.op("RESIZE", inputs, values, _SUMS[x.type], (2,))
-        return self.rescale(sums, 1 / (scale[0] * scale[2]), x.type, 0)
+        return sums if as_sums else self.rescale(sums, 1 / (scale[0] * scale[2]), x.type, 0)
 
     def reshape(self, x, shape):
         values = x.values.reshape(shape)

@@ -74,7 +74,10 @@ def test_older_and_truncated_files_are_told_apart(tmp_path):
             on((1, 4, 2), lambda m, x: m.op("GATHER", [x, m.input((1, 4), "int32")], x.values)),
             "(gather): its indices are computed at run time, which only the U85",
         ),
-        (lambda m, x: m.sums(x, m.input((4, 1, 1, 20))), "(conv2d): its weights must be constant"),
+        (
+            lambda m, x: m.sums(x, m.input((4, 1, 1, 20))),
+            "(conv2d): weights and bias must be const",
+        ),
     ],
 )
 def test_an_operator_that_cannot_run_is_named(saved, case, expected):

@@ -133,6 +133,8 @@ class LayerWriter(Script):
             case layers.Unary(UnaryFunction.QUANTIZE):
                 self.build(layer, "quantize", *operands, dtype=result.dtype, **_result(layer))
                 return True
+            case layers.Unary(UnaryFunction.NEG_STORED):
+                return False
             case layers.Unary(function, _, alpha) if x.element_bytes == result.element_bytes == 1:
                 slope = {"alpha": real(alpha)} if function is UnaryFunction.LEAKY_RELU else {}
                 self.build(

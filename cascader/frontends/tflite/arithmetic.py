@@ -262,12 +262,9 @@ def _division(node: Node) -> Reading:
 
 
 def _negation(node: Node) -> Reading:
-    reading = _unary(layers.Unary(UnaryFunction.NEG), node)
-    if node.input(0).quantization is None or node.input(0).dtype == "int32":
-        return reading
-    return reading._replace(
-        inexact="LiteRT negates the stored integers, and the NPU the values that they stand for"
-    )
+    """TFLite Micro has no integer kernel, and LiteRT's pay no heed to scales."""
+    is_stored = node.input(0).dtype in ("int8", "int16")
+    return _unary(layers.Unary(UnaryFunction.NEG_STORED if is_stored else UnaryFunction.NEG), node)
 
 
 _PLAIN_UNARY = "QUANTIZE ABS LOGISTIC TANH HARD_SWISH EXP LOG SQRT RSQRT ELU"

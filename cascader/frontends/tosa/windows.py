@@ -27,9 +27,8 @@ def _padding(node: TosaNode, name: str = "pad", least: int | None = 0) -> Paddin
 def _weighted(node: TosaNode, rank: int = 4) -> tuple[Tensor, Tensor, Tensor, Rescale]:
     source = node.input(0, *NARROW, rank=rank)
     weights, bias = node.input(1, "int8", rank=rank), node.input(2, _SUMS[source.dtype], rank=1)
-    values = node.constant(1, "weights")
-    if zero_point := node.zero_point(4, "int8"):
-        weights = _like(weights, values.astype(np.int16) - zero_point)
+    if weights.values is not None and (zero_point := node.zero_point(4, "int8")):
+        weights = _like(weights, weights.values.astype(np.int16) - zero_point)
     return source, weights, bias, Rescale(input_zero_point=node.zero_point(3, source.dtype))
 
 
@@ -40,16 +39,19 @@ def _like(constant: Tensor, values: NDArray[Any]) -> Tensor:
 def _convolution(node: TosaNode) -> Meaning:
     source, weights, bias, rescale = _weighted(node)
     kind: type[layers.Convolution] = layers.Conv2D
-    inputs = weights.shape[3]
+    (_, height, width, inputs), ohwi = weights.shape, tuple(weights.shape)
     if node.code == "DEPTHWISE_CONV2D":
-        assert weights.values is not None
-        height, width, inputs, _ = weights.shape
-        kind = layers.DepthwiseConv2D
-        weights = _like(weights, weights.values.reshape(1, height, width, -1))
+        height, width, inputs, multiplier = weights.shape
+        kind, ohwi = layers.DepthwiseConv2D, (1, height, width, inputs * multiplier)
+        weights = (
+            weights if weights.values is None else _like(weights, weights.values.reshape(ohwi))
+        )
     require(inputs == source.shape[3], f"its weights take {inputs} channels")
     steps = (*node.listed("stride", 2, 1), *node.listed("dilation", 2, 1))
-    operator = kind(Window(*weights.shape[1:3], *steps), _padding(node), rescale=rescale)
-    shape = operator.result_shape(source.shape, weights.shape)
+    operator = kind(Window(height, width, *steps), _padding(node), rescale=rescale)
+    if weights.values is None:
+        operator = replace(operator, weight_zero_point=node.zero_point(4, "int8"))
+    shape = operator.result_shape(source.shape, ohwi)
     return Meaning(operator, (source, weights, bias), shape, bias.dtype)
 
 
@@ -63,6 +65,7 @@ def _convolution_3d(node: TosaNode) -> Meaning:
     planar = layers.Conv2D(Window(*size, *strides, *gaps), padding, rescale=rescale)
     spare = planes + front + back - (taps - 1) * gap - 1
     require(spare >= 0, "its window is deeper than its input")
+    node.constant(1, "weights")
     assert weights.values is not None
     weights = _like(weights, np.moveaxis(weights.values, 1, 3).reshape(depth, *size, -1))
     shape = (batch, *planar.result_shape((spare // stride + 1, *image), weights.shape))

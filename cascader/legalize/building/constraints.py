@@ -40,12 +40,23 @@ def logic_limits(layer: Layer, device: Device) -> str | None:
 def move_limits(layer: Layer, device: Device) -> str | None:
     """Like `tensor_limits`, but a U85 also takes booleans, and int64 as pairs of words."""
     if not device.npu.can(Capability.LOGIC):
+        return tensor_limits(_without_int64(layer) if layer.op == "identity" else layer, device)
+    return logic_limits(_without_int64(layer), device)
+
+
+def sum_limits(layer: Layer, device: Device) -> str | None:
+    """Like `tensor_limits`, but a U85 also takes sums of 48 bits beside a stated rescale."""
+    if not device.npu.can(Capability.KEPT_SUMS) or not getattr(layer.operator, "rescale", None):
         return tensor_limits(layer, device)
+    return tensor_limits(_without_int64(layer), device)
+
+
+def _without_int64(layer: Layer) -> Layer:
     inputs, outputs = (
         tuple(t for t in side if t and (t.dtype != "int64" or 0 in t.shape))
         for side in (layer.inputs, layer.outputs)
     )
-    return logic_limits(replace(layer, inputs=inputs, outputs=outputs), device)
+    return replace(layer, inputs=inputs, outputs=outputs)
 
 
 def npu_dtype(tensor: Tensor) -> str:

@@ -36,7 +36,8 @@ def dense_for_pixels(draft: Draft) -> None:
 def _as_dense(layer: Layer) -> list[Layer] | None:
     (source, weights, *bias), (result,), operator = layer.inputs, layer.outputs, layer.operator
     assert source and weights and isinstance(operator, Conv2D)
-    if weights.shape[-1] != source.shape[-1]:  # it is grouped
+    is_grouped = weights.shape[-1] != source.shape[-1]
+    if is_grouped or not all(each.is_constant for each in (weights, *bias) if each):
         return None
     rows, features = (
         Tensor(t.shape[::3], t.dtype, name=t.name, quantization=t.quantization)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from cascader.device.families import Capability
-from cascader.legalize.building.builder import Builder
+from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
 from cascader.legalize.rules import activations, exact
@@ -133,3 +133,16 @@ def to_unsigned(builder: Builder) -> None:
     exact.clamp_wide(builder, exact.widened(builder, source, centred), ends, kept)
     unsigned = words(Kind.ADD, kept, zero_point) if zero_point else kept
     keep_low_bits(builder, unsigned, result)
+
+
+@legalizes(UnaryFunction.NEG_STORED, inputs=1)
+def negate(builder: Builder) -> None:
+    (source, result), layer = activations.ends(builder), builder.operator(Unary)
+    require(source.dtype == result.dtype, f"it keeps {source.dtype}, but gives {result.dtype}")
+    if source.dtype == "int8":
+        entries = np.negative(np.arange(-128, 128)).astype(np.int8)
+        activations.look_up(builder, entries, source, result)
+        builder.state(replace(layer, table=tuple(entries.tolist())))
+    else:
+        negated = compute(builder, "negated", plain(Kind.SUB, source.dtype, "int32"), 0, source)
+        keep_low_bits(builder, negated, result)

@@ -6,34 +6,48 @@ from functools import partial
 
 import numpy as np
 
+from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
 from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
+from cascader.legalize.building.constraints import sum_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.strided import Strided
-from cascader.legalize.rules import filters, folds, windows
+from cascader.legalize.rules import computed, filters, folds, windows
 from cascader.legalize.rules.filters import Weighted, Weights
 from cascader.legalize.rules.windows import WindowAxis
 from cascader.operators.geometry import Window
-from cascader.operators.layers import Conv2D, Convolution, DepthwiseConv2D
+from cascader.operators.layers import Conv2D, Convolution, DepthwiseConv2D, Rescale
 from cascader.operators.npu import Kind
 
 _LANES = 8  # input channels that the MAC array takes at once, however few there are
 _TAPS_AT_ONCE = 4
 
 
-@legalizes(Conv2D.op_name, DepthwiseConv2D.op_name)
+@legalizes(Conv2D.op_name, DepthwiseConv2D.op_name, constraint=sum_limits)
 def convolve(builder: Builder) -> None:
-    conv = builder.operator(Convolution)
+    builder.state(stating.weighted(builder))
+    conv, bias = builder.operator(Convolution), builder.optional_input(2)
+    is_constant = builder.input(1).is_constant and (bias is None or bias.is_constant)
+    if not is_constant and builder.can(Capability.MATRIX_PRODUCTS):
+        computed.convolve(builder, conv, partial(_by_constants, builder, conv, None))
+    else:
+        assert conv.rescale
+        _by_constants(builder, conv, bias, conv.rescale, builder.output)
+
+
+def _by_constants(
+    builder: Builder, conv: Convolution, bias: Tensor | None, rescale: Rescale, output: Tensor
+) -> None:
     axis = -1 if isinstance(conv, DepthwiseConv2D) else 0  # of the weights' output channels
-    rescale = builder.state(stating.weighted(builder)).rescale
-    what = filters.of_layer(builder, rescale, lambda w: w.swapaxes(0, axis))
-    images = windows.images(builder)
+    operands = filters.Operands(builder.input(0), builder.input(1), bias, output)
+    what = filters.of(builder, operands, rescale, lambda w: w.swapaxes(0, axis))
+    images = windows.images(builder, output)
     require_matching(what, conv.window, *images[0])
     y, x = windows.axes_of(conv.window, conv.padding)
     if len(images) > 1 and y == WindowAxis() and images[0][0].shape[0] == images[0][1].shape[0]:
-        images = [(_stacked(builder.input()), _stacked(builder.output))]  # rows are independent
+        images = [(_stacked(builder.input()), _stacked(output))]  # rows are independent
     groups = _groups(what, images[0][0].shape[2], isinstance(conv, DepthwiseConv2D))
     windows.require_few(len(images) * len(groups))
     for (source, result), (group, reads, writes) in itertools.product(images, groups):

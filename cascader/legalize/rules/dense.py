@@ -12,6 +12,7 @@ from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
 from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
+from cascader.legalize.building.constraints import sum_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import (
     quantization_of,
@@ -68,7 +69,7 @@ def across_channels(
         windows.emit(builder, what, read, write)
 
 
-@legalizes(BatchMatMul.op_name, inputs=2)
+@legalizes(BatchMatMul.op_name, inputs=2, constraint=sum_limits)
 def batch_matmul(builder: Builder) -> None:
     layer = builder.state(stating.matrix_product(builder))
     assert layer.rescale

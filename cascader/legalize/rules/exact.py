@@ -10,6 +10,7 @@ from cascader.device.families import Capability
 from cascader.integers import Ints
 from cascader.legalize.building import stating
 from cascader.legalize.building.builder import Builder, require
+from cascader.legalize.building.constraints import move_limits, sum_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.evaluation import FRACTION_BITS, rescale_values
 from cascader.legalize.building.fixed_point import rescaling, value_range
@@ -43,7 +44,9 @@ _BITWISE = (Kind.AND, Kind.OR, Kind.XOR)
 _MULTIPLIER_BITS = 15  # of the U55's scales on both operands of a sum
 
 
-@legalizes("quantize", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1", inputs=1)
+@legalizes(
+    "quantize", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1", inputs=1, constraint=sum_limits
+)
 def quantize(builder: Builder) -> None:
     source, result = activations.ends(builder)
     rescale = builder.state(stating.quantize(builder)).rescale
@@ -54,6 +57,8 @@ def quantize(builder: Builder) -> None:
 def rescale_map(builder: Builder, source: Strided, rescale: Rescale, result: Strided) -> Strided:
     if source.dtype == "int32":
         return from_wide(builder, source, rescale, result)
+    if source.dtype == "int64":
+        return _from_48_bits(builder, source, rescale, result)
     scale = rescale.lowest_terms
     if len(rescale.scales) == 1 and result.dtype != "int32":
         operation = rescaling(Operation(Kind.AVERAGE_POOL, source.dtype, result.dtype), rescale)
@@ -74,6 +79,18 @@ def rescale_map(builder: Builder, source: Strided, rescale: Rescale, result: Str
         ):
             return apply(builder, whole, source, scale.multiplier, result)
     return from_wide(builder, compute(builder, "wide", centre, source, 0), rescale, result)
+
+
+def _from_48_bits(builder: Builder, source: Strided, rescale: Rescale, result: Strided) -> Strided:
+    """A U85 loads its accumulators, and scales them. Channels with another scale are apart."""
+    loading = Operation(Kind.RESCALE, "int64", result.dtype, accumulator_bits=48)
+    loading, start = rescaling(loading, rescale).but(operand_scaling=OperandScaling.EACH), 0
+    for scale, run in itertools.groupby(rescale.scales):
+        count = len([*run]) if rescale.scales[1:] else result.ranked(1).shape[-1]
+        write, read = (each.ranked(1).narrowed(-1, start, count) for each in (result, source))
+        builder.pointwise(loading.but(output_scale=scale), [read], write)
+        start += count
+    return result
 
 
 def _holds(dtype: str, value: int) -> bool:
@@ -100,7 +117,7 @@ def from_wide(builder: Builder, source: Strided, rescale: Rescale, result: Strid
 
 
 @legalizes("add", "subtract", "multiply", "minimum", "maximum", inputs=2)
-@legalizes("bitwise_and", "bitwise_or", "bitwise_xor", "shift_right", inputs=2)
+@legalizes("bitwise_and", "bitwise_or", "shift_right", inputs=2)
 def binary(builder: Builder) -> None:
     function, device = builder.operator(Binary).function, builder.device
     require(function in KINDS, f"{builder.layer.op} does not compute {function}")
@@ -124,6 +141,18 @@ def binary(builder: Builder) -> None:
     else:
         require(not layer.gain_bits, "its operands' scales are not those of TFLite's sum")
         _through_wide(builder, kind, layer, [a, b], result)
+
+
+@legalizes("bitwise_xor", inputs=2, constraint=move_limits)
+def exclusive_or(builder: Builder) -> None:
+    """Also of the types that only a variable in disguise holds."""
+    maps = [*map(Strided.of, (builder.input(0), builder.input(1), builder.output))]
+    if maps[0].dtype in ("int8", "int16", "int32"):
+        binary(builder)
+        return
+    require(builder.can(Capability.LOGIC), f"only the U85 has it, not {builder.device.name}")
+    a, b, result = (m.words() if m.dtype == "int64" else replace(m, taken_as="int8") for m in maps)
+    builder.pointwise(plain(Kind.XOR, a.dtype), [a, b], result)
 
 
 @legalizes(UnaryFunction.ABS, UnaryFunction.CLZ, inputs=1)

@@ -9,6 +9,7 @@ import numpy as np
 from cascader.device.families import Capability
 from cascader.integers import Ints
 from cascader.legalize.building.builder import Builder, require
+from cascader.legalize.building.constraints import sum_limits
 from cascader.legalize.building.dispatch import legalizes
 from cascader.legalize.building.fixed_point import rescaling
 from cascader.legalize.building.strided import Strided
@@ -23,7 +24,7 @@ _FEW_PHASES = 64
 _UNCHANGED = [ResizePhase(slice(None), WindowAxis(), (1,))]
 
 
-@legalizes("resize_nearest", "resize_bilinear", inputs=1)
+@legalizes("resize_nearest", "resize_bilinear", inputs=1, constraint=sum_limits)
 def resample(builder: Builder) -> None:
     layer = builder.operator(Resize)
     if (grids := layer.grids) is None:

@@ -168,7 +168,21 @@ def legalize_pad(builder: Builder) -> None:
         _mirror(builder, operator)
         return
     legalize_moves(builder)
-    _fill(builder, list(_margins(Strided.of(builder.output), operator.widths)))
+    margins = _margins(Strided.of(builder.output), operator.widths)
+    _fill(builder, list(margins), fill_value(builder.layer))
+
+
+def padded(
+    builder: Builder, source: Strided, widths: tuple[tuple[int, int], ...], value: int
+) -> Strided:
+    """A temporary, for another rule."""
+    shape = [extent + sum(pair) for extent, pair in zip(source.shape, widths, strict=True)]
+    middle = result = builder.temporary("padded", shape, source.dtype)
+    for axis, (before, _) in enumerate(widths):
+        middle = middle.narrowed(axis, before, source.shape[axis])
+    builder.copy(source, middle)
+    _fill(builder, list(_margins(result, widths)), value)
+    return result
 
 
 @legalizes("scatter_nd", inputs=2, constraint=move_limits)
@@ -177,31 +191,30 @@ def legalize_scatter(builder: Builder) -> None:
     legalize_moves(builder)
     slots = scatter_slots(operator, builder.output)
     edges = itertools.pairwise([-1, *sorted(operator.indices), slots.shape[0]])
-    _fill(builder, [slots[before + 1 : after] for before, after in edges if after > before + 1])
+    _fill(builder, [slots[before + 1 : after] for before, after in edges if after > before + 1], 0)
 
 
-def _fill(builder: Builder, margins: list[Strided]) -> None:
+def _fill(builder: Builder, margins: list[Strided], value: float) -> None:
     _require_few([(margin,) for margin in margins])
     if builder.admission.is_strict:
-        _fill_from_blocks(builder, margins)
+        _fill_from_blocks(builder, margins, value)
         return
     for margin in margins:
         # Every pixel of the margin reads the same few bytes of flash.
-        row = np.full(margin.shape[-1], fill_value(builder.layer))
-        constant = builder.constant("fill", row, builder.output.dtype)
+        row = np.full(margin.shape[-1], value)
+        constant = builder.constant("fill", row, margin.dtype)
         strides = (0,) * (len(margin.shape) - 1) + (1,)
         builder.copy(Strided(constant, margin.shape, 0, strides), margin)
 
 
-def _fill_from_blocks(builder: Builder, margins: list[Strided]) -> None:
+def _fill_from_blocks(builder: Builder, margins: list[Strided], value: float) -> None:
     """Copy constants of the margins' own shapes, as Vela does. Large margins reuse a piece."""
-    value, dtype = fill_value(builder.layer), builder.output.dtype
     blocks: dict[tuple[int, ...], Strided] = {}
     for margin in margins:
         for (box,) in aligned_maps(margin):
             for piece in _in_small_pieces(box):
                 if piece.shape not in blocks:
-                    block = builder.constant("fill", np.full(piece.shape, value), dtype)
+                    block = builder.constant("fill", np.full(piece.shape, value), margin.dtype)
                     blocks[piece.shape] = Strided.of(block)
                 builder.copy(blocks[piece.shape], piece)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cascader.graph.tensor import Tensor
 from cascader.integers import ceil_div
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.strided import MAX_EXTENT, Strided
@@ -54,9 +55,9 @@ def axes_of(window: Window, padding: Padding) -> tuple[WindowAxis, WindowAxis]:
     )
 
 
-def images(builder: Builder) -> list[tuple[Strided, Strided]]:
+def images(builder: Builder, output: Tensor | None = None) -> list[tuple[Strided, Strided]]:
     """The layer's input and output, an image of the batch at a time."""
-    source, result = (Strided.of(t).ranked(4) for t in (builder.input(), builder.output))
+    source, result = (Strided.of(t).ranked(4) for t in (builder.input(), output or builder.output))
     require(len(source.shape) == len(result.shape) == 4, "an image has at most 4 axes")
     batch = source.shape[0]
     require(batch == result.shape[0], f"a batch of {batch} gives {result.shape[0]} results")
@@ -78,7 +79,8 @@ def slide(
 ) -> None:
     """Compute a pool or a convolution of one HxWxC image."""
     if isinstance(what, Weighted):
-        what, y, x = _absorb_dilation(what, y, x)
+        gaps = map(_may_miss, (y, x), source.shape, result.shape)
+        what, y, x = _absorb_dilation(what, y, x, [*gaps])
     rows = _runs(y, source.shape[0], result.shape[0])
     columns = _runs(x, source.shape[1], result.shape[1])
     if x.stride > MAX_STRIDE and len(columns) > 1 and len(rows) * len(columns) > _FEW_OPERATIONS:
@@ -186,15 +188,23 @@ def _run(axis: WindowAxis, positions: range, writes: range) -> _TapRun:
     )
 
 
+def _may_miss(axis: WindowAxis, inputs: int, outputs: int) -> bool:
+    """Whether some output's taps may all fall in the padding, on either side of the input."""
+    if axis.dilation <= max(inputs, MAX_DILATION):
+        return False
+    starts = (output * axis.stride - axis.before for output in range(outputs))
+    return any(start % axis.dilation >= inputs for start in starts)
+
+
 def _absorb_dilation(
-    what: Weighted, y: WindowAxis, x: WindowAxis
+    what: Weighted, y: WindowAxis, x: WindowAxis, may_miss: list[bool]
 ) -> tuple[Weighted, WindowAxis, WindowAxis]:
-    """Put zeros between the taps of a window that stays small, to keep it one operation."""
+    """Put zeros between the taps of a window that stays small, or that would read nothing."""
     axes = [y, x]
     for index, axis in enumerate(axes):
         spacing = axis.dilation // math.gcd(axis.dilation, MAX_DILATION)
         taps = (axis.taps - 1) * spacing + 1
-        if axis.taps < taps <= WINDOW_PIECE:
+        if axis.taps < taps <= (MAX_FILTER_AREA if may_miss[index] else WINDOW_PIECE):
             axes[index] = axis._replace(taps=taps, dilation=axis.dilation // spacing)
 
     def spread(weights: Weights) -> Weights:
