@@ -105,6 +105,21 @@ def test_size_takes_less_and_a_missed_cache_size_is_loud(switch, velas, tmp_path
     assert new.sram_bytes < old.sram_bytes * 0.7
 
 
+def test_size_spends_no_time_on_saving_a_dedicated_sram(net, tmp_path):
+    flags = ["--accelerator-config=ethos-u65-256", "--optimise=Size", "--config=Arm/vela.ini"]
+    flags += ["--system-config=Ethos_U65_High_End", "--memory-mode=Dedicated_Sram"]
+    subprocess.run(
+        [*VELA, net, *flags, f"--output-dir={tmp_path}"], check=True, capture_output=True
+    )
+    assert KEPT not in run("vela", net, *flags, "--output-dir", tmp_path / "ours").stdout
+    old, new = (
+        cascader.inspect(folder / "net_vela.tflite").summary
+        for folder in (tmp_path, tmp_path / "ours")
+    )
+    assert new.cycles <= old.cycles
+    assert new.dram_bytes <= old.dram_bytes
+
+
 def test_flags_that_matter_are_honoured(switch, tmp_path):
     flags = ("--max-block-dependency", 1, "--disable-cascading", "--ignore-ops", "MAX_POOL_2D")
     _, last = switch("--optimise", "Size", *flags)

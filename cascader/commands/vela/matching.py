@@ -109,7 +109,7 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
     parts = load_graph(model, device, request.read).part_order
     _check_kernels([part for part in parts if isinstance(part, CpuPart)], velas)  # before a search
     flaws = []
-    for search in _searches(request.search, velas):
+    for search in _searches(request.search, velas, request.flags.optimise == "Size"):
         try:
             plan, ours = _Contest(
                 request, Planner(model, device, request.read, search, curve=False), velas
@@ -125,14 +125,14 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
     return Replacement(plan, ours, velas, verification)
 
 
-def _searches(search: SearchOptions, velas: Measured) -> Iterator[SearchOptions]:
+def _searches(search: SearchOptions, velas: Measured, for_size: bool) -> Iterator[SearchOptions]:
     """The search keeps all inputs or none. If Vela keeps only some, ours may do so by itself.
 
     It also spends DRAM freely, where Vela's file may have left the firmware with next to none.
     """
     kept, inputs = len(velas.kept_inputs), len(velas.compiled.inputs)
     keeps = [False] * (kept < inputs) + [True] * bool(kept)
-    fills = [False, True] if velas.compiled.dedicated_sram else [False]
+    fills = [for_size, not for_size] if velas.compiled.dedicated_sram else [False]
     for effort, fill, keep in product(_EFFORTS, fills, keeps):
         yield replace(search, effort=effort, keep_inputs=keep, fills_fast_memory=fill)
 
@@ -184,7 +184,8 @@ class _Contest:
             least = self._planner.smallest().summary.sram_bytes
             raise _Outdone(f"we need {least:,} bytes of SRAM, and Vela {budget:,}")
         if flags.optimise == "Size":
-            return self._smallest(budget)
+            is_dedicated = self._planner.device.dedicated_sram
+            return self._in_least_arena(budget) if is_dedicated else self._smallest(budget)
         if (cap := flags.arena_cache_size) is not None and cap < budget:
             # Vela missed what was asked for. Come as near to it as is no slower.
             enough = (
@@ -199,12 +200,7 @@ class _Contest:
         sizes = [p.sram_bytes for p in self._planner.frontier if p.sram_bytes <= budget_bytes]
         plans: Iterable[Plan] = map(self._planner.choose, sizes)
         device = self._planner.device
-        if device.dedicated_sram:  # less fast memory may take more of the arena
-            most = self._velas.used_bytes(Memory.DRAM)
-            plans = sorted(
-                plans, key=lambda p: (p.summary.dram_bytes > most, p.summary.arena_bytes)
-            )
-        elif device.constant_bus == device.sram_bus:  # the commands lie in SRAM too
+        if device.constant_bus == device.sram_bus:  # the commands lie in SRAM too
             plans = sorted(
                 plans, key=lambda plan: plan.summary.sram_bytes + plan.summary.flash_bytes
             )
@@ -215,6 +211,22 @@ class _Contest:
                 return plan, ours
             flaws.append(flaw)
         raise _Outdone(flaws[0].reason)
+
+    def _in_least_arena(self, budget_bytes: int) -> tuple[Plan, Measured]:
+        """Only the NPU can use a dedicated SRAM, so saving that is worth no time.
+
+        Vela's Size fills it too, and saves the arena.
+        """
+        fastest = self._fastest(budget_bytes)
+        points = (p for p in self._planner.frontier if p.sram_bytes <= budget_bytes)
+        plans = (self._planner.plan_at(p) for p in points if p.cycles <= self._velas.cycles)
+        smaller = [p for p in plans if p.summary.dram_bytes < fastest[0].summary.dram_bytes]
+        smaller.sort(key=lambda plan: (plan.summary.dram_bytes, plan.summary.cycles))
+        for plan in smaller[:_MOST_FILES]:
+            ours = self._compile(plan)
+            if ours.cycles <= self._velas.cycles and not self._flaw(ours):
+                return plan, ours
+        return fastest
 
     def _fastest(self, budget_bytes: int) -> tuple[Plan, Measured]:
         flaws: list[_Flaw] = []
