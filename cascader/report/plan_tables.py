@@ -105,14 +105,18 @@ class CpuGroup(NamedTuple):
 
 
 def cpu_groups(plan: Plan) -> list[CpuGroup]:
-    """From the slowest."""
+    """From the slowest. Reasons that differ only in the tensor that they name are one."""
     groups: dict[tuple[str, str], list[PartEntry]] = {}
     for part in plan.fallbacks:
-        groups.setdefault((part.op, part.reason or ""), []).append(part)
-    found = (
-        CpuGroup([part.id for part in parts], op, _cycles(parts), reason)
-        for (op, reason), parts in groups.items()
-    )
+        reason = part.reason or ""
+        for tensor in (*part.inputs, *part.outputs):
+            reason = reason.replace(repr(plan.tensors[tensor].name), "a tensor of each")
+        groups.setdefault((part.op, reason), []).append(part)
+    found = []
+    for (op, shared), parts in groups.items():
+        first, *others = {part.reason or "" for part in parts}
+        ids = [part.id for part in parts]
+        found.append(CpuGroup(ids, op, _cycles(parts), shared if others else first))
     return sorted(found, key=lambda group: -group.cycles)
 
 

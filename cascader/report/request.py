@@ -4,6 +4,9 @@ import os
 import shlex
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from cascader.commands.planning import as_compiled
 from cascader.device.config import DeviceChoice
 from cascader.files import StrPath
 from cascader.judgement import judge, needed_sram_bytes
@@ -39,7 +42,10 @@ class Request(NamedTuple):
         device = self.device or DeviceChoice(
             own.name, own.board, (), own.system_config, own.memory_mode
         )
-        groups = device, plan.model.options, plan.search, self.limits, Objective(self.goal)
+        read = plan.model.options
+        if as_compiled(self.model, unasked := replace(read, exact_only=False)) == read:
+            read = unasked
+        groups = device, read, plan.search, self.limits, Objective(self.goal)
         flags = [word for group in groups for word in command_words(group)]
         flags += ["--format", self.container] if self.container else []
         return shlex.join(

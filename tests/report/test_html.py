@@ -198,6 +198,7 @@ def test_the_command_gives_the_plan_that_is_shown(visit, flags):
     for index in {0, seen.index, len(seen.texts("option")) - 1}:
         seen.pick(index)
         _, *arguments = shlex.split(seen.texts("#command")[0])
+        assert "--exact-only" not in arguments
         plan = json.loads(run(*arguments, "--json", "-").stdout)
         assert seen.rows("#figures")[0][1] == f"{plan['summary']['total_sram_bytes']:,}"
         assert seen.column("#parts", "Cycles") == [f"{p['cycles']:,}" for p in plan["parts"]]
@@ -389,11 +390,12 @@ def test_the_cpu_s_operators_have_a_table_with_their_whole_reasons(visit, tmp_pa
     model = ModelBuilder("float32")
     x = model.conv(model.input((1, 8, 8, 3)), 4)
     model.graph.tensors[x.index].name = "functional_1/conv2d/BiasAdd/ReadVariableOp;" * 4
-    page = page_of(model.save(tmp_path / "model.tflite", model.max_pool(x, 2)))
+    page = page_of(model.save(tmp_path / "model.tflite", model.max_pool(model.conv(x, 4), 2)))
     seen = visit(screen=screen, of=page)
     shown = [words(" ".join(row)) for row in seen.rows("#cpu")]
     assert shown == [words(line) for line in section(seen.report, "On the CPU")[1:]]
     assert len(shown) == 2 and seen.page.is_visible("#cpu") and seen.cut_off() == []
+    assert shown[0].startswith("0-1 conv2d") and shown[0].endswith("a tensor of each is float32")
 
 
 def test_the_plan_that_the_budget_gives_is_there_and_is_marked(visit, on_npu, between):
