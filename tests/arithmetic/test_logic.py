@@ -9,6 +9,7 @@ import cascader
 from cascader.checker.evaluation import evaluate
 from cascader.device.config import as_device
 from cascader.frontends.loader import load_graph
+from cascader.frontends.tflite.litert import LiteRt
 from cascader.options import ReadOptions
 from cascader.program.steps import NpuStep
 from tests.support.on_npu import DTYPES, every_value, reason
@@ -188,3 +189,16 @@ def test_indices_that_the_npu_cannot_follow():
 def test_a_u55_leaves_them_to_the_cpu(model):
     x = model.input(SHAPE)
     assert "only the U85" in reason(model, model.op("LESS", [x, x], model.tensor(SHAPE, "bool")))
+
+
+@pytest.mark.parametrize("code", ["EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL"])
+@pytest.mark.parametrize("scale", [0.0002, 0.00023])
+def test_neighbours_of_16_bits_compare_as_in_litert(code, scale):
+    model, values = ModelBuilder("int16"), np.arange(-300, 300, dtype=np.int16)
+    a, b = (model.input(values.shape, scale=each) for each in (0.0002, scale))
+    result = model.op(code, [a, b], model.tensor(values.shape, "bool"))
+    arrays = values, values + model.random.integers(-20, 20, 600, np.int16)
+    graph = graph_of(model, result, device="ethos-u85-256")
+    found = evaluate(graph, dict(zip(graph.input_tensors, arrays, strict=True)))
+    wanted = LiteRt(model.build(result)).run(dict(zip((a.index, b.index), arrays, strict=True)))
+    np.testing.assert_array_equal(found[graph.output_tensors[0]], wanted[result.index])

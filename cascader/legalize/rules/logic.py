@@ -52,7 +52,10 @@ def comparison(builder: Builder) -> None:
     keeps_order = quantization == quantization_of(second) and (
         quantization.scale * _COMPARISON_GAIN >= 1
     )
-    if first.dtype in ("int8", "uint8") and not keeps_order:
+    # Of 16 bits, LiteRT rescales only for a test of equality.
+    is_equality = function in (LogicFunction.EQUAL, LogicFunction.NOT_EQUAL)
+    is_wide = first.dtype == "int16" and is_equality and first.quantization
+    if (first.dtype in ("int8", "uint8") or is_wide) and not keeps_order:
         a, b, dtype = _as_compared(builder, first), _as_compared(builder, second), "int32"
     a, b = (b, a) if function in _SWAPPED else (a, b)
     _apply(builder, plain(_KINDS[function], dtype, "int8"), a, b, Strided.of(builder.output))
