@@ -26,6 +26,7 @@ from cascader.operators.geometry import Shape
 from cascader.operators.npu import UNIT, Kind, Operation
 from cascader.program.paths import time_longest_path
 from cascader.program.steps import (
+    COMMANDS_BUFFER,
     TABLE_BUFFER,
     TABLE_SLOT_BYTES,
     CpuStep,
@@ -36,6 +37,7 @@ from cascader.program.steps import (
     NpuStep,
     Program,
     Span,
+    Step,
     Tiles,
 )
 
@@ -47,22 +49,37 @@ _COPY = Operation(Kind.AVERAGE_POOL, "int8", "int8", output_scale=UNIT)
 def with_branches(
     steps: Sequence[NpuStep | DmaStep], program: Program, device: Device, kept: Collection[int]
 ) -> _Steps:
-    """`steps` are one call's, of `program`. The CPU reads the buffers `kept`.
+    """`steps` are a stretch of `program`, and get its waits. The CPU reads the buffers `kept`.
 
     A branch is made only if its longer path is faster than the plan, whose time thus still holds.
     """
-    if not any(map(_choice_of, steps)):
-        return list(steps)
+    # Resident commands have only the room that the plan gave them.
+    if any(buffer.copy_of == COMMANDS_BUFFER for buffer in program.buffers):
+        return _Brancher(program, device).synchronised(list(steps))
     own, later = set(map(id, steps)), [Span(buffer, 0, _ALL) for buffer in kept]
     for step in (each for each in program.steps if id(each) not in own):
         if isinstance(step, CpuStep):
-            later += (_hull(piece.place) for piece in step.read_pieces)
+            later += (*step.reads, *(_hull(piece.place) for piece in step.read_pieces))
         else:
             later += _all_reads([step])
     return _Brancher(program, device).branched(list(steps), later)
 
 
-def _choice_of(step: NpuStep | DmaStep) -> Indexing | None:
+def has_choices(steps: Iterable[Step]) -> bool:
+    return any(map(_choice_of, steps))
+
+
+def flag_step(truth: Span, device: Device) -> NpuStep:
+    """Copies its low byte onto itself, since a branch goes by the last kernel's result."""
+    tiles = Tiles(1, 1, 1, (truth.offset, 0, 0, 0))
+    byte = FeatureMap(truth.buffer, Shape(1, 1, 1), Layout.NHWC, tiles, 1, 1, 1)
+    micro = usual_dataflow(device.npu, _COPY, 1).micro_block
+    assert micro
+    block = micro._replace(depth=max(micro.depth, BRICK))
+    return NpuStep(_COPY, byte, byte, block, micro_block=micro)
+
+
+def _choice_of(step: Step) -> Indexing | None:
     """Of a transfer that takes one of two rows."""
     indexing = step.indexing if isinstance(step, DmaStep) and not step.repeats else None
     return indexing if indexing and indexing.rows == 2 else None
@@ -75,11 +92,11 @@ class _Brancher:
     def branched(self, steps: _Steps, later: list[Span]) -> _Steps:
         """`later` is what will be read after them. An outer condition's lookup comes last."""
         indices = [choice.indices for step in steps if (choice := _choice_of(step))]
-        plain = self._synchronised(steps)
+        plain = self.synchronised(steps)
         for index in dict.fromkeys(reversed(indices)):
             if (pieces := self._split(steps, later, index)) is None:
                 continue
-            unnested = _joined(*(self._synchronised(piece) for piece, _ in pieces))
+            unnested = _joined(*(self.synchronised(piece) for piece, _ in pieces))
             if self._cycles(unnested) < self._cycles(plain):
                 return _joined(*starmap(self.branched, pieces))
         return plain
@@ -97,7 +114,10 @@ class _Brancher:
         if not (either := idle[0] | idle[1]):
             return None
         start, stop = min(either), max(either) + 1
-        head = [*steps[:start], self._flag(index)], [*later, *_all_reads(steps[start:])]
+        head = (
+            [*steps[:start], flag_step(index, self._device)],
+            [*later, *_all_reads(steps[start:])],
+        )
         paths = (
             (
                 [steps[at] for at in range(start, stop) if at not in idle[row]],
@@ -107,16 +127,7 @@ class _Brancher:
         )
         return [head, *paths, (steps[stop:], later)]
 
-    def _flag(self, index: Span) -> NpuStep:
-        """Copies the index's low byte onto itself. A branch goes by the last kernel's result."""
-        tiles = Tiles(1, 1, 1, (index.offset, 0, 0, 0))
-        byte = FeatureMap(index.buffer, Shape(1, 1, 1), Layout.NHWC, tiles, 1, 1, 1)
-        micro = usual_dataflow(self._device.npu, _COPY, 1).micro_block
-        assert micro
-        block = micro._replace(depth=max(micro.depth, BRICK))
-        return NpuStep(_COPY, byte, byte, block, micro_block=micro)
-
-    def _synchronised(self, steps: _Steps) -> _Steps:
+    def synchronised(self, steps: _Steps) -> _Steps:
         """Nothing is in flight after a jump, so each stretch between two is on its own."""
         found = synchronise(self._program._replace(steps=tuple(steps)), self._device).steps
         return [step for step in found if isinstance(step, NpuStep | DmaStep)]

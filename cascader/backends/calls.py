@@ -11,6 +11,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import CpuPart, is_resource
 from cascader.graph.tensor import Tensor
 from cascader.integers import round_up
+from cascader.program.nesting import is_junction
 from cascader.program.steps import TABLE_BUFFER, Buffer, CpuStep, DmaStep, NpuStep, Program, Step
 
 _PACKED = "--cop-format COP2 and --separate-io-regions"
@@ -23,7 +24,7 @@ class NpuRun(NamedTuple):
     last, unless it has such a region. State is an input.
     """
 
-    steps: tuple[NpuStep | DmaStep, ...]
+    steps: tuple[Step, ...]  # with the junctions of the NPU's own loops
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     buffers: frozenset[int]  # all that the steps touch
@@ -51,15 +52,15 @@ def split_runs(program: Program, homes: Mapping[Tensor, Buffer]) -> list[NpuRun 
     def listed(buffers: set[int]) -> tuple[Tensor, ...]:
         return tuple(tensors[b] for b in sorted(buffers, key=lambda b: (in_arena(b), b)))
 
-    groups = [list(run) for _, run in groupby(program.steps, lambda s: isinstance(s, CpuStep))]
-    kernels = [tuple(step for step in run if not isinstance(step, CpuStep)) for run in groups]
-    last_writer = {_writes(step): index for index, run in enumerate(kernels) for step in run}
+    groups = [(on_cpu, tuple(run)) for on_cpu, run in groupby(program.steps, _is_on_cpu)]
+    kernels = [() if on_cpu else run for on_cpu, run in groups]
+    last_writer = {b: n for n, run in enumerate(kernels) for step in run for b in _writes(step)}
     runs: list[NpuRun | CpuStep] = []
     for index, steps in enumerate(kernels):
-        runs += [step for step in groups[index] if isinstance(step, CpuStep)]
         if not steps:
+            runs += [step for step in groups[index][1] if isinstance(step, CpuStep)]
             continue
-        read, written = {b for step in steps for b in npu_reads(step)}, set(map(_writes, steps))
+        read, written = ({b for step in steps for b in side(step)} for side in (npu_reads, _writes))
         given = written & tensors.keys()
         states = {buffer for buffer in given if tensors[buffer].is_variable}
         inputs = (read & tensors.keys() - given) | states
@@ -108,12 +109,19 @@ def packed_offsets(tensors: Sequence[Tensor]) -> dict[Tensor, int]:
 
 def npu_reads(step: Step) -> Iterator[int]:
     """The buffers that the NPU reads in `step`."""
-    if isinstance(step, DmaStep):
+    if isinstance(step, DmaStep) or (isinstance(step, CpuStep) and is_junction(step)):
         yield from (span.buffer for span in step.reads)
     elif isinstance(step, NpuStep):
         yield from (operand.buffer for operand in step.inputs)
         yield from (span.buffer for span in step.weights + step.scales)
 
 
-def _writes(step: NpuStep | DmaStep) -> int:
-    return step.destination.buffer if isinstance(step, DmaStep) else step.ofm.buffer
+def _writes(step: Step) -> Iterator[int]:
+    if isinstance(step, CpuStep):
+        yield from (span.buffer for span in step.writes)
+    else:
+        yield step.destination.buffer if isinstance(step, DmaStep) else step.ofm.buffer
+
+
+def _is_on_cpu(step: Step) -> bool:
+    return isinstance(step, CpuStep) and not is_junction(step)

@@ -5,11 +5,12 @@ here: a container packs the result.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cascader.backends.branching import with_branches
+from cascader.backends.branching import has_choices, with_branches
 from cascader.backends.calls import (
     NpuRun,
     npu_reads,
@@ -19,6 +20,7 @@ from cascader.backends.calls import (
     split_runs,
 )
 from cascader.backends.emission import UnencodableError, generate_payload
+from cascader.backends.looping import with_loops
 from cascader.backends.payload import SecondFormat
 from cascader.backends.regions import (
     FIRST_TENSOR_REGION,
@@ -161,7 +163,11 @@ def _call(
             f"{REGIONS - FIRST_TENSOR_REGION} spare regions, and this model needs more. "
             "Compile without that flag."
         )
-    steps = with_branches(run.steps, program, device, {home.id for home in homes.values()})
+    steps = [step for step in run.steps if not isinstance(step, CpuStep)]
+    if len(steps) < len(run.steps) or has_choices(steps):
+        kept = {home.id for home in homes.values()}
+        finish = partial(with_branches, program=program, device=device, kept=kept)
+        steps = with_loops(run.steps, device, finish)
     try:
         payload = generate_payload(steps, device.npu, places, second)
     except UnencodableError as error:

@@ -13,8 +13,8 @@ from cascader.checker.arenas import POISON, Extent, Fault
 from cascader.checker.channels import ModelChannels
 from cascader.checker.cpu_operators import CpuOperators
 from cascader.checker.evaluation import raw_bytes
-from cascader.checker.findings import quoted
-from cascader.checker.machine import MOST_ROUNDS, Machine, Progress, endless
+from cascader.checker.findings import MOST_ROUNDS, Endless, quoted
+from cascader.checker.machine import Machine, Progress
 from cascader.checker.scaling import Array
 from cascader.checker.tracing import Trace
 from cascader.containers.compiled import Callee, CompiledModel, CompiledOperator
@@ -154,7 +154,7 @@ class CompiledReplay(Machine):
             self._run_callee(body, progress)
             self._copy(operator, body.outputs, state)
             self._copy(operator, state, test.inputs)
-        raise endless(self.label(operator.steps.start))
+        raise Endless(self.label(operator.steps.start))
 
     def _run_condition(self, operator: CompiledOperator, progress: Progress | None) -> None:
         arm = operator.called[not self._is_true(operator, operator.inputs[0])]

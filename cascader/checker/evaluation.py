@@ -1,17 +1,19 @@
 """Runs a graph Part by Part on whole tensors, with no stripes and no addresses."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cascader.checker.arithmetic import compute
+from cascader.checker.findings import MOST_ROUNDS, Endless, quoted
 from cascader.checker.scaling import Array
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.junction import NpuJunction
 from cascader.graph.lookup import LookupPart
-from cascader.graph.part import EthosuPart, NpuTask
+from cascader.graph.part import EthosuPart, NpuTask, Part
 from cascader.graph.rows import RowCopy
 from cascader.graph.tensor import Region, Tensor
 
@@ -96,8 +98,20 @@ def evaluate(
     values = Values()
     for tensor, array in inputs.items():
         values[tensor] = array
-    for part in graph.part_order:
-        if isinstance(part, EthosuPart):
+    run_parts(graph.part_order, values, reference)
+    return values
+
+
+def run_parts(
+    parts: Sequence[Part], values: Values, reference: Mapping[int, Array] | None = None
+) -> None:
+    """The NPU's own loops go round as often as their tests say."""
+    position = 0
+    while position < len(parts):
+        part, position = parts[position], position + 1
+        if isinstance(part, NpuJunction):
+            position = run_loop(parts, position - 1, values)
+        elif isinstance(part, EthosuPart):
             run_task(part.task, values)
         elif isinstance(part, LookupPart):
             values[part.output_tensors[0]] = looked_up(part, values)
@@ -108,4 +122,22 @@ def evaluate(
                 if reference is None or tensor.source is None or tensor.source not in reference:
                     raise VerificationError(f"no reference value for CPU operator {part.name}")
                 values[tensor] = reference[tensor.source]
-    return values
+
+
+def run_loop(parts: Sequence[Part], start: int, values: Values) -> int:
+    """Runs the one whose first junction is at `start`, and gives the position after its last."""
+    first = parts[start]
+    own = (
+        n for n, p in enumerate(parts) if isinstance(p, NpuJunction) and p.source == first.source
+    )
+    _, middle, end = own
+    given = first
+    for _ in range(MOST_ROUNDS + 1):
+        for source, state in zip(given.inputs, first.output_tensors, strict=False):
+            values[state] = values[source]
+        run_parts(parts[start + 1 : middle], values)
+        if not values[parts[middle].inputs[0]].any():
+            return end + 1
+        run_parts(parts[middle + 1 : end], values)
+        given = parts[end]
+    raise Endless(f"Part {quoted(first.name)}")

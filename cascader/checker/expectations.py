@@ -5,19 +5,20 @@ holds each step to its Part, so a fault of arithmetic and a fault of planning ne
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cascader.checker.evaluation import Values, looked_up, region_of, run_task, tensor_of
-from cascader.checker.findings import Difference, quoted
+from cascader.checker.evaluation import Values, looked_up, region_of, run_loop, run_task, tensor_of
+from cascader.checker.findings import Difference, Endless, quoted
 from cascader.checker.referee import random_values
 from cascader.checker.scaling import Array
 from cascader.errors import VerificationError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.junction import NpuJunction
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, NpuTask, Part
 from cascader.graph.rows import RowCopy
@@ -51,8 +52,14 @@ class Expectations:
         npu_parts = [part for part in graph.part_order if isinstance(part, EthosuPart)]
         self._inexact = {part.layer: part.inexact for part in npu_parts if part.inexact}
         self._start(graph, inputs)
-        for part in graph.part_order:
-            if isinstance(part, EthosuPart):
+        after_loop = 0
+        for position, part in enumerate(graph.part_order):
+            if isinstance(part, NpuJunction):
+                # A plan is replayed for one round, from the state that the loop ends in.
+                if position >= after_loop:
+                    after_loop = self._run_loop(graph.part_order, position)
+                self.cpu_results[part] = [self.values[t].copy() for t in part.output_tensors]
+            elif isinstance(part, EthosuPart):
                 self._run_task(part)
             elif not part.in_line:
                 self._run_operator(part)
@@ -67,6 +74,14 @@ class Expectations:
         for root in dict.fromkeys(tensor.root for tensor in graph.tensor_order):
             if root in inputs or root.is_constant or root.is_variable:
                 self.initial[root] = self.values[root].copy()
+
+    def _run_loop(self, parts: Sequence[Part], start: int) -> int:
+        try:
+            return run_loop(parts, start, self.values)
+        except Endless:
+            if self._reference:
+                raise
+            return len(parts)
 
     def _run_operator(self, part: Part) -> None:
         self.cpu_results[part] = []

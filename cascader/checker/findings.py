@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cascader.errors import VerificationError
+
+MOST_ROUNDS = 10_000  # of the loops that are replayed
 HARDWARE_RULES = (
     "Hardware rules: blocks, banks, alignment, tiles, overlap, waits and block dependencies."
 )
@@ -63,3 +66,13 @@ NOT_REPLAYED = Verification(0, None, (), (), refusal="of --no-verify")
 def quoted(name: str) -> str:
     """A user's name, safe to print. The end of a long one says the most."""
     return repr(name if len(name) <= _LONGEST_NAME else "..." + name[-_LONGEST_NAME:])
+
+
+class Endless(VerificationError):
+    """It is a fault only if the reference ends: on noise, the model's own loop may not."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            f"The loop at {label} has not ended after {MOST_ROUNDS:,} rounds, the most that are "
+            "replayed. If the model's own takes that many, compile it with --no-verify."
+        )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from cascader.checker import arithmetic, legality
 from cascader.checker.arenas import Arenas, Extent, Fault
+from cascader.checker.findings import MOST_ROUNDS, Endless
 from cascader.checker.hazards import Flight, Pipeline, loses_tables
 from cascader.checker.scaling import CURVES, Array, finish
 from cascader.checker.traffic import StepWork, Traffic, work_of
@@ -41,15 +42,7 @@ from cascader.program.steps import (
 
 Progress = Callable[[int, int], None]  # steps done, and steps in all
 
-MOST_ROUNDS = 10_000  # of the loops that are replayed
 _TABLES = Extent(0, TABLE_BYTES)
-
-
-def endless(label: str) -> VerificationError:
-    return VerificationError(
-        f"The loop at {label} has not ended after {MOST_ROUNDS:,} rounds, which is the most that is"
-        " replayed. If the model's own takes that many on a random input, compile with --no-verify."
-    )
 
 
 class Machine(ABC):
@@ -115,7 +108,7 @@ class Machine(ABC):
                     self._run_operator(step)
                 following += self._steps_ahead(step, positions)
                 if (repeats := repeats + (following <= self.position)) > MOST_ROUNDS:
-                    raise endless(self.label(self.position))
+                    raise Endless(self.label(self.position))
             except Fault as fault:
                 label = self.label(self.position)
                 raise VerificationError(f"{label[0].upper()}{label[1:]} {fault}.") from None

@@ -22,7 +22,7 @@ from cascader.frontends.front_end import SEED, Bounds, FrontEnd, NoReference, Re
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.part import EthosuPart
 from cascader.graph.tensor import Tensor
-from cascader.program.nesting import has_constructs
+from cascader.program.nesting import has_constructs, is_junction
 from cascader.program.plan_file import Plan
 
 
@@ -142,9 +142,11 @@ def _not_checked(plan: Plan, graph: CascaderGraph, refusal: str | None) -> Itera
         yield "Values were compared only with the same operations run whole."
     elif on_cpu := len(plan.fallbacks):
         yield f"CPU operators ({on_cpu:,}) took their results from the reference."
-    if has_constructs(plan.steps):
+    if any(map(is_junction, plan.steps)):
+        yield "The steps of each loop were replayed for one round. `compile` follows every round."
+    elif has_constructs(plan.steps):
         yield (
-            "The blocks of loops and conditions ran once, and their values were compared only with"
+            "The subgraphs of WHILE and IF ran once, and their values were compared only with"
             " the same operations run whole. `compile` holds every round to the reference."
         )
     if any(t.is_constant and t.root.values is None for t in graph.tensor_order):

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from cascader.commands.firmware_plans import for_generated_c
 from cascader.device.memory import Memory
-from cascader.errors import LimitError
+from cascader.errors import InputError, LimitError
 from cascader.graph.cascader_graph import CascaderGraph
 from cascader.integers import Ints
 from cascader.lowering.calls.bounded import TooShort, bounded
+from cascader.program.nesting import is_junction
 from cascader.program.plan_file import PartEntry, Plan
 from cascader.program.timeline import time_program
 
@@ -29,6 +30,11 @@ def with_bounded_calls(plan: Plan, graph: CascaderGraph, most_cycles: int) -> Pl
 
 def in_shorter_calls(plan: Plan, graph: CascaderGraph, most_cycles: int) -> Plan | None:
     """With new steps, buffers and totals, if the limit can be met."""
+    if any(map(is_junction, plan.steps)):
+        raise InputError(
+            "--max-call cannot cut a loop, which is all in one call of the driver. Leave it out, or"
+            " run the loop in the application."
+        )
     if isinstance(found := bounded(plan.program, graph, plan.device, most_cycles), TooShort):
         return None
     program, timeline, longest = found

@@ -28,6 +28,7 @@ from cascader.files import C_SUFFIXES, StrPath
 from cascader.frontends.front_end import NoReference
 from cascader.limits import Limits
 from cascader.options import Goal, ReadOptions, SearchOptions
+from cascader.program.nesting import has_constructs
 from cascader.program.plan_file import Plan
 from cascader.program.plan_io import encode_plan
 from cascader.version import __version__
@@ -116,6 +117,11 @@ def _probe_plan(
     notes: tuple[str, ...] = (),
 ) -> BuiltProbe:
     """The plan is first compiled, so that it is refused and proved as `compile` would."""
+    if has_constructs(plan.steps):
+        raise InputError(
+            "A probe follows a plan's steps once, and so no loop and no TFLite condition. Probe the"
+            " rest with --inputs or --outputs, and prove the whole with `compile --self-test`."
+        )
     if plan.search.separate_io_regions:
         is_forced = plan.device.runtime is Runtime.DIRECT_DRIVE
         remedy = "This board's Linux driver has them apart." if is_forced else "Leave it out."

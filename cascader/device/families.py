@@ -20,6 +20,7 @@ class Capability(Flag):
     RESIZING = auto()  # at any ratio, in one operation
     REARRANGING = auto()  # it transposes or reverses a result as it stores it
     INDEXED_TRANSFERS = auto()  # and strided ones
+    BRANCHES = auto()  # in its commands
     OPERAND_SCALES = auto()  # a full scale for each operand of an elementwise operation
     WIDE_SCALARS = auto()  # of 32 bits
     ROW_MICRO_BLOCKS = auto()  # a row fills them, and a column does not

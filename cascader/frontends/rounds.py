@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 MOST_ROUNDS = 100_000  # that are counted
+FEW_ROUNDS = 5  # that a random input asks for, where it gives their number
 
 _Known = int | None
 _INT32 = range(-(2**31), 2**31)
@@ -39,6 +40,15 @@ class Counting(NamedTuple):
             values[result] = _result(name, [values.get(each) for each in operands])
         return [values.get(each) for each in self.outputs]
 
+    def heeds(self, given: Sequence[_Known]) -> bool:
+        """Whether the inputs that are known could ever settle its first result."""
+        known = {i for i, value in zip(self.inputs, given, strict=True) if value is not None}
+        known.update(self.constants)
+        for name, operands, result in self.operations:
+            needs = any if name in ("LOGICAL_AND", "RESHAPE", "EXPAND_DIMS") else all
+            known.update([result] * needs(each in known for each in operands))
+        return self.outputs[0] in known
+
 
 class Rounds(NamedTuple):
     most: int
@@ -53,7 +63,7 @@ def count_rounds(test: Counting, body: Counting, start: Sequence[_Known]) -> Rou
         if goes_on is not None and not goes_on:
             return Rounds(done, is_exact)
         is_exact &= goes_on is not None
-        if state == (state := body.results(state)):
+        if not test.heeds(state) or state == (state := body.results(state)):
             break
     return None
 

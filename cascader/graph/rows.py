@@ -64,7 +64,11 @@ def with_streams(graph: CascaderGraph, options: SearchOptions, device: Device) -
         )
     if options.stream_output and (index := _largest(outputs)) is not None:
         inner, outputs[index] = outputs[index], _twin(outputs[index])
-        writers = (n for n, part in enumerate(parts) if _touches(part.output_tensors, inner))
+        writers = (
+            n
+            for n, part in enumerate(parts)
+            if _touches(part.inputs if part.op == "while_end" else part.output_tensors, inner)
+        )
         parts.insert(
             max(writers, default=-1) + 1,
             RowCopy(ROW_SINK, inner, outputs[index], device.call_cycles),

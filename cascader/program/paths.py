@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from cascader.device.description import Device
-from cascader.program.nesting import Construct, constructs, has_constructs, nested
+from cascader.program.nesting import Construct, constructs, has_constructs, is_junction, nested
 from cascader.program.plan_file import Summary
 from cascader.program.step_costs import Bound
 from cascader.program.steps import CpuStep, Jump, Program, Step
@@ -28,7 +28,10 @@ def with_path(summary: Summary, program: Program, device: Device) -> Summary:
     items = nested(program.steps)
     is_open = any(each.is_loop and each.end.most_rounds is None for each in constructs(items))
     untimed = dict.fromkeys((*summary.untimed_operators, *[UNBOUNDED] * is_open))
-    return replace(summary, path_cycles=_spent(items, cycles), untimed_operators=(*untimed,))
+    path = _spent(items, cycles)
+    if any(map(is_junction, program.steps)):  # which do not end a call of the driver
+        summary = replace(summary, longest_call_cycles=path + device.call_cycles)
+    return replace(summary, path_cycles=path, untimed_operators=(*untimed,))
 
 
 def _spent(items: Sequence[object], cycles: Iterator[int]) -> int:

@@ -9,12 +9,14 @@ import numpy as np
 
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.graph.junction import NpuJunction
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, InlinePart, Part, Target
 from cascader.graph.rows import RowCopy
 from cascader.graph.stripes import Propagator
 from cascader.graph.task import ChainedOperation, NpuTask
 from cascader.graph.tensor import Region, Tensor, View
+from cascader.operators.flow import JUNCTION_OPS
 from cascader.operators.layers import Quantization
 from cascader.operators.npu import Filter
 from cascader.operators.rows import ROW_OPS
@@ -116,6 +118,8 @@ class _Restorer:
             part = EthosuPart(task, device=self._plan.device, inexact=recipe.inexact)
         elif recipe.lookup_batches:
             part = LookupPart(recipe.lookup_batches, self._plan.device)
+        elif entry.op in JUNCTION_OPS and entry.target == "npu":
+            part = NpuJunction(entry.cycles, recipe.source)
         elif entry.target == "inline":
             part = InlinePart()
         else:

@@ -115,7 +115,7 @@ def test_velas_loop_runs_to_its_end_and_is_timed_for_one_round(tmp_path):
 
     def doubled_thrice(m, x):
         start = m.constant([0], "int32")
-        return m.loop(test, body, start, x, results=[np.array([3]), 8 * x.values])[1]
+        return m.loop(test, body, start, x)[1]
 
     sample = sample_of(on((1, 4, 4, 16), doubled_thrice), "int32")
     (path := tmp_path / "model.tosa").write_bytes(sample.data)
@@ -124,8 +124,6 @@ def test_velas_loop_runs_to_its_end_and_is_timed_for_one_round(tmp_path):
     found = cascader.inspect(file, **SYSTEM)
     assert any("count one round" in each for each in found.warnings)
     assert found.summary.untimed_operators == ("a loop",)  # so it meets no limit on latency
-    with pytest.raises(InputError, match="a plan has no loops"):
-        cascader.plan(path, "ethos-u85-256")
 
 
 def test_a_u55_says_that_it_has_no_conditions(tmp_path):

@@ -77,10 +77,17 @@ def _scaled(values, multiplier, shift, twice=False):
 
 class TosaBuilder:
     def __init__(self, type="int8", seed=0):
+        self._peaks, self._peaks_used = [], 0
         self.type, self.random = type, np.random.default_rng(seed)
         self.tensors, self.constants, self.operators, self.inputs = [], set(), [], []
         self.arms = []  # the blocks of conditions and loops
         self.stated_shapes = {}  # by name, where a damaged file is to say another
+
+    def _as_first_seen(self, peak):
+        """Each round of a loop must have the scales of the first."""
+        self._peaks += [peak] * (self._peaks_used == len(self._peaks))
+        self._peaks_used += 1
+        return self._peaks[self._peaks_used - 1]
 
     def _noise(self, shape, type):
         least, most = (0, 1) if type == "bool" else limits(type)
@@ -135,7 +142,8 @@ class TosaBuilder:
         type = type or self.type
         centred, wide = x.values - x.zero_point, x.type != "int48"
         if scale is None:
-            scale = limits(type)[1] / max(abs(centred).max(), 1) * self.random.uniform(0.9, 1.2)
+            peak = self._as_first_seen(max(abs(centred).max(), 1))
+            scale = limits(type)[1] / peak * self.random.uniform(0.9, 1.2)
         scales = scale * self.random.uniform(0.3, 1, x.shape[-1]) if channels else [scale]
         fractions, exponents = np.frexp(scales)
         bits = 31 if wide else 15
@@ -386,11 +394,20 @@ class TosaBuilder:
         chosen = kept if test.values.item() else other
         return self._control("COND_IF", [first, second], (test, *operands), chosen)
 
-    def loop(self, test, body, *operands, results):
-        """The builder does not run it: `results` are the values that it ends with."""
+    def loop(self, test, body, *operands):
+        """Its values come from building both blocks again for each round, up to the 64th."""
+        start = self.random.bit_generator.state, self._peaks_used
         names = [self._called(block, operands)[0] for block in (test, body)]
-        ends = [x._replace(values=values) for x, values in zip(operands, results, strict=True)]
-        return self._control("WHILE_LOOP", names, operands, ends)
+        end, blocks = (self.random.bit_generator.state, self._peaks_used), self.arms[:]
+        state = operands
+        for _ in range(64):
+            self.random.bit_generator.state, self._peaks_used = start
+            if not self._called(test, state)[1][0].values.item():
+                break
+            pairs = zip(operands, self._called(body, state)[1], strict=True)
+            state = [x._replace(values=result.values) for x, result in pairs]
+        (self.random.bit_generator.state, self._peaks_used), self.arms = end, blocks
+        return self._control("WHILE_LOOP", names, operands, state)
 
     def _called(self, build, operands):
         """The name of a new block, and its results."""

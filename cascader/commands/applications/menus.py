@@ -100,6 +100,11 @@ class Menu:
         self._subsets = cache(_best_subsets)
         self.items = cache(self._items)
         plan = self.sample.plan
+        if plan.summary.path_cycles is not None:
+            raise InputError(
+                "No deadline is proved for a loop that is not unrolled. Cut it off with `outputs`, "
+                "or plan this model on its own."
+            )
         if untimed := plan.summary.untimed_operators:
             raise InputError(
                 f"No deadline can be proved, as the time of {', '.join(untimed)} on the CPU is not "

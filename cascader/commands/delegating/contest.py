@@ -25,6 +25,7 @@ from cascader.frontends.tosa.wrapping import WRAPPING_NOTE
 from cascader.judgement import judge
 from cascader.limits import Limits
 from cascader.options import MOST_EFFORT
+from cascader.program.paths import UNBOUNDED
 from cascader.program.plan_file import Plan
 
 
@@ -39,6 +40,11 @@ class Entrant(NamedTuple):
     @property
     def cycles(self) -> int | None:
         return self.inspection.summary.cycles if self.inspection else None
+
+    @property
+    def loops(self) -> bool:
+        """If so, its cycles are those of one round."""
+        return bool(self.inspection and UNBOUNDED in self.inspection.summary.untimed_operators)
 
 
 class Decision(NamedTuple):
@@ -180,7 +186,8 @@ class Delegator:
 
     def _is_slower(self, ours: Entrant, velas: Entrant) -> bool:
         is_timed = self._settings.goal == "performance" and velas.cycles is not None
-        return is_timed and (ours.cycles or 0) > (velas.cycles or 0)
+        # One round of Vela's loop says nothing of all the rounds of one that we have unrolled.
+        return is_timed and ours.loops == velas.loops and (ours.cycles or 0) > (velas.cycles or 0)
 
     def _plan(self, model: Path, room: _Room, effort: int) -> Plan:
         device, request = self._settings.device, self._settings.request

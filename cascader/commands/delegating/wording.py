@@ -52,7 +52,12 @@ _FIGURES: dict[str, Callable[[Entrant], int | None]] = {
 def _figures(winner: Entrant, other: Entrant | None, other_name: str) -> str:
     parts = []
     for label, figure in _FIGURES.items():
-        own, others = figure(winner), figure(other) if other else None
-        beside = "" if others is None else f" ({other_name} {others:,})"
-        parts += [] if own is None else [f"{label} {own:,}{beside}"]
+        own, others = (_stated(each, label, figure) for each in (winner, other))
+        parts += [f"{label} {own}" + f" ({other_name} {others})" * bool(others)] * bool(own)
     return ", ".join(parts)
+
+
+def _stated(entrant: Entrant | None, label: str, figure: Callable[[Entrant], int | None]) -> str:
+    if entrant is None or (count := figure(entrant)) is None:
+        return ""
+    return f"{count:,}" + " for one round" * (label == "cycles" and entrant.loops)

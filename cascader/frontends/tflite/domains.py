@@ -11,6 +11,7 @@ from itertools import combinations, permutations
 import numpy as np
 
 from cascader.frontends.front_end import Bounds
+from cascader.frontends.rounds import FEW_ROUNDS
 from cascader.frontends.tflite.model import OperatorRecord, Subgraph, TensorRecord
 
 _POSITIVE = {("LOG", 0), ("SQRT", 0), ("RSQRT", 0), ("POW", 0)}
@@ -48,6 +49,9 @@ def _demand(
             return _LEAST_REAL, 1
         zero = origin.quantization.zero_point if origin.quantization else 0
         return zero + 1, zero + (1 << 15)
+    is_count = origin.type in ("int32", "int64") and math.prod(origin.shape) == 1
+    if operator.code == "WHILE" and is_count:
+        return 0, FEW_ROUNDS
     rule = _PARAMETERS.get((operator.code, position))
     if rule is None or not (is_same or origin.type in ("int32", "int64")):
         return None

@@ -13,7 +13,7 @@ from cascader.frontends.tflite.flatbuffer import MalformedError
 from cascader.frontends.tflite.node import OpaqueError, require
 from cascader.frontends.tosa import elementwise, schema, structural, windows
 from cascader.frontends.tosa.composites import expanded
-from cascader.frontends.tosa.model import TosaModel, TosaOperator
+from cascader.frontends.tosa.model import TosaLoop, TosaModel, TosaOperator
 from cascader.frontends.tosa.node import TosaNode
 from cascader.frontends.tosa.operands import simplify_operands
 from cascader.frontends.tosa.wrapping import WRAPPING_NOTE, with_wrapping_products
@@ -21,16 +21,18 @@ from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.evaluation import can_evaluate, evaluate
 from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
+from cascader.operators.flow import LATER_JUNCTIONS, Junction
 from cascader.operators.geometry import InconsistentError
 from cascader.operators.layers import Concatenate, Lookup, Opaque, Reshape
 
 _READERS = elementwise.READERS | structural.READERS | windows.READERS
 _FOLDING_ALLOWANCE_BYTES = 2**28
 _SHARED_CONSTANT_BYTES = 4096  # equal constants up to this size are one tensor
-_REASONS = {
-    "WHILE_LOOP": "a plan has no loops: unroll it",
-    "CUSTOM": "it is a custom operator",
-}
+_REASONS = {"CUSTOM": "it is a custom operator"}
+_NO_BRANCHES = (
+    "only the U85 can branch, and elsewhere a loop is unrolled, which takes a constant count of"
+    " rounds and at most {:,} operators in all"
+)
 
 
 def network_of(model: TosaModel, name: str) -> Network:
@@ -72,13 +74,41 @@ class _TosaReader:
 
     def read(self) -> Network:
         inputs = tuple(self._tensors[index] for index in self._model.inputs)
-        for record in self._model.operators:
+        self._read_block(self._model.operators)
+        outputs = tuple(self._written(self._tensors[i], inputs) for i in self._model.outputs)
+        return Network(tuple(self._layers), inputs, outputs, has_cpu=False)
+
+    def _read_block(self, operators: Sequence[TosaOperator]) -> None:
+        for record in operators:
             require(record.outputs or record.code not in _READERS, f"a {record.code} has no result")
             for index in record.outputs[:1]:
                 self.place = f"{record.code} {self._tensors[index].name!r}"
                 self._read_operator(record, index)
-        outputs = tuple(self._written(self._tensors[i], inputs) for i in self._model.outputs)
-        return Network(tuple(self._layers), inputs, outputs, has_cpu=False)
+
+    def _read_loop(self, record: TosaOperator, loop: TosaLoop) -> None:
+        """As `backends.looping` takes its junctions. Nothing in a block stands for one outside."""
+        from cascader.frontends.tosa.loops import MOST_UNROLLED
+
+        def at(indices: Sequence[int]) -> tuple[Tensor, ...]:
+            return tuple(self._tensors[index] for index in indices)
+
+        def add(op: str, reads: Sequence[int], size: int, rounds: int | None = None) -> None:
+            junction = Junction(_NO_BRANCHES.format(MOST_UNROLLED), 0, size, rounds)
+            is_first = op == "while_loop"
+            name, writes = state[0].name + f" ({op})" * (not is_first), state * is_first
+            self._layers.append(Layer(name, op, junction, at(reads), writes, record.outputs[0]))
+
+        state, seen = at(record.outputs), self._seen
+        size, (middle, end) = sum(t.size for t in state), LATER_JUNCTIONS["while_loop"]
+        add("while_loop", record.inputs[: len(state)], size)
+        self._seen = dict(seen)
+        self._read_block(loop.test)
+        require(not self._tensors[loop.verdict].is_constant, "its condition never changes")
+        add(middle, [loop.verdict], 0)
+        self._seen = dict(seen)
+        self._read_block(loop.body)
+        add(end, [*loop.results, *record.outputs], size, loop.most_rounds)
+        self._seen = seen
 
     def _read_operator(self, record: TosaOperator, index: int) -> None:
         result = self._tensors[index]
@@ -88,6 +118,9 @@ class _TosaReader:
             assert result.values is not None
             if result.size <= _SHARED_CONSTANT_BYTES:
                 self._share(index, result.values.tobytes())
+            return
+        if record.loop:
+            self._read_loop(record, record.loop)
             return
         if record.code == "COND_IF":
             self._layers += _choice(result, *(self._tensors[each] for each in record.inputs))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property, partial
 
+from cascader.device.families import Capability
 from cascader.errors import InputError
 from cascader.frontends.front_end import FrontEnd, Port, Reference, Tensors
 from cascader.frontends.tosa import reference
@@ -28,7 +29,14 @@ class TosaFrontEnd(FrontEnd):
         return {index: model.tensors[index].values() for index in indices}
 
     def network(self) -> Network:
-        return replace(network_of(self._records, str(self.model)), notes=self._read[1])
+        model = self._records
+        if any(each.loop for each in model.operators):
+            from cascader.frontends.tosa import loops
+
+            branches = self.device.npu.can(Capability.BRANCHES)
+            most = loops.MOST_UNROLLED_IF_IT_BRANCHES if branches else loops.MOST_UNROLLED
+            model = loops.unrolled(model, most)
+        return replace(network_of(model, str(self.model)), notes=self._read[1])
 
     def cut_file(self) -> bytes:
         return self._records.data

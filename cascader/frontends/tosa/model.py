@@ -50,6 +50,21 @@ class TosaOperator(NamedTuple):
     attributes: Mapping[str, Any]
     inputs: tuple[int, ...]  # indices of tensors
     outputs: tuple[int, ...]
+    loop: "TosaLoop | None" = None
+
+
+class TosaLoop(NamedTuple):
+    """Its operator's outputs are the state, which both blocks read.
+
+    The operator's inputs are the first state, and then whatever else the blocks read from outside.
+    """
+
+    test: Sequence[TosaOperator]
+    verdict: int
+    stated_verdict: int  # the file's, before the conditions around the loop have had their say
+    body: Sequence[TosaOperator]
+    results: tuple[int, ...]  # the next state
+    most_rounds: int | None = None
 
 
 class TosaModel(NamedTuple):
@@ -58,7 +73,7 @@ class TosaModel(NamedTuple):
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     data: bytes  # the whole file
-    main_tensors: int  # how many are the main block's. Those of conditions follow.
+    main_tensors: int  # how many are the main block's. Those of other blocks follow.
 
 
 class _UnsuitableError(Exception):
@@ -106,12 +121,12 @@ def _decode(data: bytes) -> TosaModel:
     inputs, outputs = flat.add(main, None, 0)
     if not outputs:
         raise MalformedError("it has no output")
-    ordered = _producers_first(flat.operators, inputs, outputs, flat.tensors)
+    ordered = _producers_first(flat.outermost, inputs, outputs, flat.tensors)
     return TosaModel(flat.tensors, ordered, inputs, outputs, data, main.length(2) + main.length(5))
 
 
 class _Flattener:
-    """Lays both arms of each condition out in the main block.
+    """Lays both arms of each condition out in the block around it, and all constants in the first.
 
     A COND_IF that is left takes its condition as a number, a result of the arm for 0 and the same
     of the arm for 1. So there is one for each result.
@@ -120,10 +135,14 @@ class _Flattener:
     def __init__(self, blocks: Mapping[str, Table]) -> None:
         self._blocks = blocks
         self.tensors: list[TosaTensor] = []
-        self.operators: list[TosaOperator] = []
+        self.outermost: list[TosaOperator] = []
+        self.operators = self.outermost  # of the block that is being read
+        self._arms: list[tuple[int, int]] = []  # around it: a condition's number, and its value
 
     def add(self, block: Table, given: _Indices | None, depth: int) -> tuple[_Indices, _Indices]:
         """The block's inputs and outputs. An arm is `given` the first."""
+        if depth > _DEEPEST_NESTING:
+            raise _UnsuitableError(f"has conditions or loops nested over {_DEEPEST_NESTING} deep")
         sizes = len(self.tensors), len(self.operators)
         if max(sizes) + max(map(block.length, (1, 2, 5))) > MAX_TENSORS:
             raise _UnsuitableError(
@@ -148,34 +167,105 @@ class _Flattener:
             operator = TosaOperator(*_code_and_attributes(table), named(table, 3), named(table, 4))
             if operator.code == "COND_IF":
                 self._add_condition(operator, depth + 1)
+            elif operator.code == "WHILE_LOOP":
+                self._add_loop(operator, depth + 1)
             else:
-                self.operators.append(operator)
+                (self.outermost if "CONST" in operator.code else self.operators).append(operator)
         return named(block, INPUTS_SLOT), named(block, OUTPUTS_SLOT)
 
     def _add_condition(self, operator: TosaOperator, depth: int) -> None:
-        if depth > _DEEPEST_NESTING:
-            raise _UnsuitableError(f"has conditions nested over {_DEEPEST_NESTING} deep")
-        tested = self.tensors[operator.inputs[0]] if operator.inputs else None
-        if tested is None or (tested.type, math.prod(tested.shape)) != ("bool", 1):
-            raise MalformedError("a COND_IF has no single boolean to test")
+        tested = self._tested(operator.inputs[:1], operator.code)
         number = len(self.tensors)
         self.tensors.append(tested._replace(name=f"{tested.name}/number", type="int32"))
         self.operators.append(TosaOperator("CAST", {}, operator.inputs[:1], (number,)))
         arms = []
-        for name in map(operator.attributes.__getitem__, ("else_graph", "then_graph")):
-            if name not in self._blocks:
-                raise MalformedError(f"there is no block {name!r}")
-            arms.append(self.add(self._blocks[name], operator.inputs[1:], depth)[1])
+        for value, key in enumerate(("else_graph", "then_graph")):
+            self._arms.append((number, value))
+            name = operator.attributes[key]
+            arms.append(self.add(self._block(name), operator.inputs[1:], depth)[1])
+            self._arms.pop()
             self._require_alike(arms[-1], operator.outputs, f"the results of {name!r}")
         for result, *choices in zip(operator.outputs, *arms, strict=True):
             self.operators.append(TosaOperator("COND_IF", {}, (number, *choices), (result,)))
+
+    def _add_loop(self, operator: TosaOperator, depth: int) -> None:
+        """What the body gives back as it came is no state, so weights among that stay constant."""
+        test, body = map(self._block, operator.attributes.values())
+        self._require_alike(operator.inputs, operator.outputs, "the results of a loop")
+        sides = operator.inputs, operator.outputs, body.texts(INPUTS_SLOT), _results_of(body)
+        if len({*map(len, sides)}) > 1:
+            raise MalformedError(f"the ends of {body.text(0)!r} are not those of its operator")
+        given = tuple(first if a == b else last for first, last, a, b in zip(*sides, strict=True))
+        changing = [n for n, index in enumerate(given) if index in operator.outputs]
+        outer, state = self.operators, tuple(given[n] for n in changing)
+        self.operators = tests = list[TosaOperator]()
+        stated = self.add(test, given, depth)[1]
+        self._tested(stated, operator.code)
+        verdict = self._guarded(*stated)
+        self.operators = work = list[TosaOperator]()
+        results = self.add(body, given, depth)[1]
+        self._require_alike(results, given, f"the results of {body.text(0)!r}")
+        # The state is overwritten piece by piece, so no result may be a piece of it.
+        results = tuple(self._copy(i) if i in state else i for i in (results[n] for n in changing))
+        self.operators = outer
+        made = {*state, *(index for each in (*tests, *work) for index in each.outputs)}
+        read = (verdict, *results, *(index for each in (*tests, *work) for index in each.inputs))
+        outside = tuple(dict.fromkeys(index for index in read if index not in made))
+        tests, work = (
+            _producers_first(each, (*state, *outside), ends, self.tensors)
+            for each, ends in ((tests, (verdict,)), (work, results))
+        )
+        inputs = *(operator.inputs[n] for n in changing), *outside
+        if state:
+            loop = TosaLoop(tests, verdict, stated[0], work, results)
+            outer.append(TosaOperator(operator.code, {}, inputs, state, loop))
+        for index, result in zip(given, operator.outputs, strict=True):
+            outer += [TosaOperator("IDENTITY", {}, (index,), (result,))] * (index != result)
+
+    def _guarded(self, verdict: int) -> int:
+        """Both arms of a condition are computed, and a loop in the wrong one might never end."""
+        for number, value in self._arms:
+            never, guarded = self._like(verdict, "never"), self._like(verdict, "guarded")
+            self.tensors[never] = self.tensors[never]._replace(data=np.zeros(1, np.uint8))
+            self.outermost.append(TosaOperator("CONST", {}, (), (never,)))
+            choices = (never, verdict) if value else (verdict, never)
+            self.operators.append(TosaOperator("COND_IF", {}, (number, *choices), (guarded,)))
+            verdict = guarded
+        return verdict
+
+    def _copy(self, index: int) -> int:
+        self.operators.append(TosaOperator("IDENTITY", {}, (index,), (self._like(index, "moved"),)))
+        return len(self.tensors) - 1
+
+    def _like(self, index: int, role: str) -> int:
+        self.tensors.append(self.tensors[index]._replace(name=f"{self.tensors[index].name}/{role}"))
+        return len(self.tensors) - 1
+
+    def _block(self, name: str) -> Table:
+        if name not in self._blocks:
+            raise MalformedError(f"there is no block {name!r}")
+        return self._blocks[name]
+
+    def _tested(self, indices: _Indices, code: str) -> TosaTensor:
+        forms = [(self.tensors[i].type, math.prod(self.tensors[i].shape)) for i in indices]
+        if forms != [("bool", 1)]:
+            raise MalformedError(f"a {code} has no single boolean to test")
+        return self.tensors[indices[0]]
 
     def _require_alike(self, own: _Indices, outer: _Indices, what: str) -> None:
         forms = (
             [(self.tensors[i].shape, self.tensors[i].type) for i in side] for side in (own, outer)
         )
         if next(forms) != next(forms):
-            raise MalformedError(f"{what} are not those of its COND_IF")
+            raise MalformedError(f"{what} are not those of its operator")
+
+
+def _results_of(block: Table) -> list[str]:
+    """The names of its outputs, or of what an IDENTITY copies to one."""
+    identity = schema.OPERATORS.index("IDENTITY")
+    copies = (each for each in block.tables(1) if each.number(0, "I") == identity)
+    sources = {b: a for each in copies for a, b in zip(each.texts(3), each.texts(4), strict=False)}
+    return [sources.get(name, name) for name in block.texts(OUTPUTS_SLOT)]
 
 
 def _tensor(table: Table) -> TosaTensor:

@@ -58,6 +58,7 @@ ATTRIBUTES: dict[str, dict[str, _Field]] = {
     "ARITHMETIC_RIGHT_SHIFT": {"round": _number("?")},
     "TRANSPOSE": {"perms": _list},
     "COND_IF": {"then_graph": Table.text, "else_graph": Table.text},
+    "WHILE_LOOP": {"cond_graph": Table.text, "body_graph": Table.text},
     "RESIZE": {"mode": _number("I")},
     "RESCALE": {
         "scale32": _number("?"),

@@ -5,11 +5,13 @@ out of one.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from cascader.device.cycles import dma_cycles
 from cascader.device.description import Device, Runtime
+from cascader.device.families import Capability
 from cascader.graph.junction import NpuJunction
 from cascader.graph.layer import Layer, Network, needed_layers
 from cascader.graph.part import CpuPart, Part
@@ -28,7 +30,8 @@ def blocks_of(network: Network, device: Device, options: ReadOptions) -> list[Ne
         return [network]
     pieces: list[Network | Layer] = []
     wanted = set(network.outputs)
-    for is_junction, group in groupby(needed_layers(layers, wanted)[::-1], _is_junction):
+    layers = _holding_outer_tensors(needed_layers(layers, wanted))
+    for is_junction, group in groupby(layers[::-1], _is_junction):
         own = tuple(group)[::-1]
         read = dict.fromkeys(t for layer in own for t in layer.inputs if t and _is_passed(t))
         written = dict.fromkeys(t for layer in own for t in layer.outputs if _is_passed(t))
@@ -44,7 +47,7 @@ def junction_part(layer: Layer, device: Device, *, has_cpu: bool) -> Part:
     assert isinstance(junction, Junction)
     names: dict[str, Any] = {"name": layer.name, "op": layer.op}
     part: Part
-    if has_cpu:
+    if has_cpu or (layer.op == "while_loop" and not device.npu.can(Capability.BRANCHES)):
         cycles = cpu_cost.CALL_CYCLES + round(junction.moved_bytes * cpu_cost.MOVE_CYCLES_PER_BYTE)
         part = CpuPart(junction.reason, cycles=cycles, source=layer.source, **names)
     else:
@@ -65,6 +68,22 @@ def _unfolded(layers: Iterable[Layer], device: Device, options: ReadOptions) -> 
             yield from _unfolded(layer.unfolded, device, options)
         else:
             yield layer
+
+
+def _holding_outer_tensors(layers: list[Layer]) -> list[Layer]:
+    """Each round reads again what a TOSA loop takes from outside, so both its ends list that."""
+    starts: list[int] = []
+    for position, layer in enumerate(layers):
+        if layer.op == "while_loop":
+            starts.append(position)
+        elif starts and layer.op == "while_end":
+            inside = layers[(start := starts.pop()) : position + 1]
+            made = {tensor for each in inside for tensor in each.outputs}
+            read = (t for each in inside[1:] for t in each.inputs if t and _is_passed(t))
+            outer = [tensor for tensor in dict.fromkeys(read) if tensor not in made]
+            for end in (start, position):
+                layers[end] = replace(layers[end], inputs=(*layers[end].inputs, *outer))
+    return layers
 
 
 def _is_junction(layer: Layer) -> bool:
