@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.on_npu import every_value, exact_on, exact_parts, npu_parts, reason
 from tests.support.operator_cases import CASES
-from tests.support.tflite_checks import graph_of
+from tests.support.tflite_checks import exact_graph, graph_of, ops_on
 from tests.support.tflite_models import ModelBuilder
 
 LITERT_REFUSES = ["CONV_2D without a bias", "CONCATENATION, rescaled"]
@@ -54,3 +54,24 @@ def test_a_u85_convolves_by_computed_weights(dtype):
     operator.inputs[1] = model.input((4, 3, 3, 3), "int8", 0.002, 0).index
     assert exact_parts(model, y, device="ethos-u85-256")
     assert "must be constant" in reason(model, y)
+
+
+def _arg_max(model, dtype):
+    x, code = model.input((2, 20_000)), {"int32": 2, "int64": 4}[dtype]
+    return model.op("ARG_MAX", [x, model.constant(1)], model.tensor((2,), dtype), output_type=code)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        lambda m: m.reduce("REDUCE_MAX", m.conv(m.input((1, 70_000, 1, 1)), 2, 1), [1]),
+        lambda m: m.dense(m.input((1, 2)), 70_000),
+        lambda m: m.max_pool(m.input((1, 260, 2, 1)), (256, 1), 1, "same"),
+        lambda m: _arg_max(m, "int32"),
+        lambda m: _arg_max(m, "int64"),
+    ],
+)
+def test_an_extent_beyond_one_operation_is_exact(case):
+    model = ModelBuilder()
+    graph = exact_graph(model, case(model))
+    assert graph.output_tensors[0].producers and not ops_on(graph, "cpu")

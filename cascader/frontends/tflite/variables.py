@@ -16,6 +16,7 @@ _Operands = tuple[Tensor | None, ...]
 class ResourceVariables:
     def __init__(self, model: TfliteModel) -> None:
         self._initial = _initial_values(model)
+        self._is_alone = len(model.subgraphs) == 1  # so nothing else gives a variable its values
         self._keys: dict[Tensor | None, _Key] = {}
         self._tensors: dict[_Key, Tensor] = {}
 
@@ -50,6 +51,8 @@ class ResourceVariables:
             initial = self._initial.get(key)
             if initial and (initial.type, initial.data.size) == (value.dtype, value.size):
                 variable.values = np.frombuffer(initial.data, value.dtype).reshape(value.shape)
+            elif self._is_alone:  # as TFLite Micro starts it
+                variable.values = np.full(value.shape, variable.resting_value, value.dtype)
         variable = self._tensors[key]
         fits = math.prod(variable.shape) == math.prod(value.shape)
         require(fits, f"variable {variable.name!r} changes its size")

@@ -30,7 +30,9 @@ def arg_max(builder: Builder) -> None:
     )
     require(source.dtype != "int32", "it compares 8 or 16 bits, not int32")
     count = math.prod(source.shape) // math.prod(result.shape)
-    require(count <= _SINKING, f"it chooses among at most {_SINKING} elements, not {count}")
+    if count > _SINKING:
+        _in_32_bits(builder, source, result)
+        return
     if _takes_pools(builder, source, result):
         best = _countdown_by_pools(builder, source)
     else:
@@ -109,6 +111,26 @@ def _countdown_by_sinking(builder: Builder, source: Strided, shape: tuple[int, .
     add = elementwise.plain(Kind.ADD, "int16")
     ranks = elementwise.compute(builder, "ranks", add, sunk, Strided.of(countdown))
     return maximum(builder, ranks, builder.temporary("best", shape, "int16"))
+
+
+def _in_32_bits(builder: Builder, source: Strided, result: Strided) -> None:
+    """The same, for a countdown too long for int16, as over a vocabulary."""
+    along = tuple(m // n for m, n in zip(source.shape, result.shape, strict=True))
+    count, plain = math.prod(along), elementwise.plain
+    ranks = _as_signed(builder, source) if source.dtype == "uint8" else source
+    largest = maximum(builder, ranks, builder.temporary("largest", result.shape, ranks.dtype))
+    ranks = elementwise.compute(
+        builder, "short", plain(Kind.SUB, ranks.dtype, "int32"), ranks, largest
+    )
+    countdown = builder.constant("countdown", np.arange(count)[::-1].reshape(along), "int32")
+    for kind, operand in ((Kind.MAX, -1), (Kind.MUL, count), (Kind.ADD, Strided.of(countdown))):
+        ranks = elementwise.compute(builder, "ranks", plain(kind, "int32"), ranks, operand)
+    best = maximum(builder, ranks, builder.temporary("best", result.shape, "int32"))
+    if result.dtype == "int64":
+        best, words = best.viewed((-1, 1)), result.viewed((-1,)).words()
+        elementwise.apply(builder, plain(Kind.MUL, "int32"), best, 0, words[:, 1:])
+        result = words[:, :1]
+    elementwise.apply(builder, plain(Kind.SUB, "int32"), count - 1, best, result)
 
 
 def _as_signed(builder: Builder, source: Strided) -> Strided:

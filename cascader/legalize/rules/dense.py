@@ -62,6 +62,12 @@ def across_channels(
 ) -> None:
     """Apply a 1x1 convolution or a sum along the last axis of selections of any rank."""
     depth, features = source.shape[-1], result.shape[-1]
+    if isinstance(what, Weighted) and what.operation.kind is Kind.CONV and features > MAX_EXTENT:
+        for start in range(0, features, MAX_EXTENT):
+            count = min(features - start, MAX_EXTENT)
+            piece = what.channels(start, start + count)
+            across_channels(builder, piece, source, result.narrowed(-1, start, count))
+        return
     largest = max(depth, features)
     require(largest <= MAX_EXTENT, f"a row has at most {MAX_EXTENT} elements, not {largest}")
     result, source = builder.as_map(result, source)

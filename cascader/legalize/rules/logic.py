@@ -226,9 +226,11 @@ def _lookup_limits(layer: Layer, device: Device) -> str | None:
 def look_up_rows(builder: Builder) -> None:
     table, indices, result = builder.input(0), builder.input(1), builder.output
     batches = builder.operator(Lookup).batches
-    require(table.dtype in ("int8", "uint8", "int16", "int32", "bool"), f"it reads {table.dtype}")
+    require("int" in table.dtype or table.dtype == "bool", f"it reads {table.dtype}")
     require(table.dtype == result.dtype, f"it keeps {table.dtype}, but gives {result.dtype}")
     require(table.size and result.size, "it has an empty tensor")
+    if indices.dtype == "int16":
+        indices = exact.widened(builder, Strided.of(indices), AS_IS).tensor
     is_narrow = indices.dtype == "int32"
     require(
         is_narrow or (indices.dtype, batches) == ("int64", 1), f"its indices are {indices.dtype}"

@@ -136,7 +136,8 @@ def _pool_whole(builder: Builder, what: Operation, source: Strided, result: Stri
 def maximum(builder: Builder, source: Strided, result: Strided) -> Strided:
     """The largest along the axes where `result`, a feature map, has one element."""
     height, width, depth = source.shape
-    if source.dtype == "int32":  # which no pool reads
+    taps = math.prod(source.shape) // math.prod(result.shape)
+    if source.dtype == "int32" or taps > windows.MAX_POOL_AREA:  # which no pool reads
         _halve(builder, Kind.MAX, source, result)
     elif result.shape[2] == depth:
         _pool_whole(builder, pool(Kind.MAX_POOL, source.dtype), source, result)

@@ -42,7 +42,7 @@ def offer_to_cpu(builder: Builder, moves: Sequence[Move]) -> None:
     if builder.can(Capability.INDEXED_TRANSFERS) or not has_kernel:
         return
     # The NPU's work is then called in two parts.
-    if _cycles(builder, moves) > cpu_cost.cycles(builder.layer) + cpu_cost.CALL_CYCLES:
+    if _cycles(builder, moves) > cpu_cost.cycles(builder.layer) + builder.device.call_cycles:
         builder.cpu_advantage = (
             f"the CPU is faster than {len(moves):,} copies on the NPU, which --strict would keep"
         )

@@ -20,7 +20,7 @@ from cascader.operators.npu import Kind, Operation
 
 MAX_STRIDE = 3
 MAX_DILATION = 2
-MAX_PADDING = 127
+MAX_PADDING = 127  # before the input; after it, one more
 MAX_FILTER_HEIGHT, MAX_POOL_HEIGHT = 64, 256
 MAX_FILTER_AREA, MAX_POOL_AREA = 1 << 12, 1 << 16  # of a window, in elements
 WINDOW_PIECE = 8  # taps along each axis that the hardware takes at once
@@ -114,7 +114,8 @@ def emit(
     )
     height, area = window.span_y, window.span_y * window.span_x
     require(area <= area_limit, f"a window covers at most {area_limit} elements, not {area}")
-    require(max(padding) <= MAX_PADDING, f"padding is at most {MAX_PADDING}, not {max(padding)}")
+    fits = max(padding.top, padding.left, max(padding) - 1) <= MAX_PADDING
+    require(fits, f"padding is at most {MAX_PADDING}, not {max(padding)}")
     if height > height_limit:  # then it is narrow, so exchange the axes
         w, p = window, padding
         window = Window(w.width, w.height, w.stride_x, w.stride_y, w.dilation_x, w.dilation_y)
@@ -159,7 +160,7 @@ def _runs(axis: WindowAxis, inputs: int, outputs: int) -> list[_TapRun]:
     period = gap // math.gcd(gap, stride)
     if stride * period // gap > MAX_STRIDE:
         period = outputs
-    length = (MAX_EXTENT - axis.span) // MAX_STRIDE if inputs > MAX_EXTENT else MAX_EXTENT
+    length = max((MAX_EXTENT - axis.span) // MAX_STRIDE, 1) if inputs > MAX_EXTENT else MAX_EXTENT
     runs = []
     for phase in range(min(period, outputs)):
         for start in range(phase, outputs, period * length):
