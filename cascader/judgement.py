@@ -103,7 +103,8 @@ def needed_sram_bytes(limits: Limits, device: Device, taken: Footprint) -> int:
     """The least `--sram` that admits it. What the runtime takes counts towards the reserve."""
     constants = (taken.flash_bytes or 0) * device.constants_in_sram
     reserved = taken.sram_bytes + constants + limits.reserved_sram_bytes(device)
-    return max(taken.total_sram_bytes, reserved)
+    is_measured = taken.total_sram_bytes and not limits.reserve_bytes  # a file may share weights
+    return taken.total_sram_bytes if is_measured else max(taken.total_sram_bytes, reserved)
 
 
 def describe_sram(limits: Limits, device: Device, usage: Usage) -> str:

@@ -30,6 +30,7 @@ from cascader.backends.regions import (
     region_of,
 )
 from cascader.backends.safety import with_safe_waits
+from cascader.backends.shared_weights import with_shared_weights
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
 from cascader.device.weights import encode_slice
@@ -109,6 +110,7 @@ def _gather_constants(
     graph: CascaderGraph, program: Program, device: Device, earlier: bytes
 ) -> tuple[Program, bytes]:
     """The constants that the NPU reads, and the program with no gaps left for the CPU's."""
+    program, scales = with_shared_weights(program, partial(_contents, graph, device=device))
     read = {buffer for step in program.steps for buffer in npu_reads(step)}
     read |= {buffer.copy_of for buffer in program.buffers if buffer.copy_of is not None}
     homes = [b for b in program.buffers if b.memory is Memory.FLASH and b.id in read]
@@ -116,7 +118,7 @@ def _gather_constants(
     offsets: dict[tuple[int, int], int] = {}  # equal constants share a place
     for home in sorted(homes, key=lambda home: home.offset):
         if (place := (home.offset, home.size)) not in offsets:
-            data = _contents(graph, home, device)
+            data = scales.get(home.id) or _contents(graph, home, device)
             if len(data) > home.size:
                 raise InputError(f"Buffer {home.id} of the plan is too small for its constant.")
             data = data.ljust(home.size, b"\0")
