@@ -53,3 +53,14 @@ def test_an_unpredictable_result_is_not_called_verified(saved):
     found = cascader.verify(path, cascader.plan(path, "ethos-u55-128"))
     assert not found.bit_exact
     assert "unpredictable" in found.verdict
+
+
+def test_sums_of_48_bits_are_checked_by_what_follows_them(saved):
+    def case(m, x):
+        return m.matmul(m.reshape(x, (1, -1, 20)), m.input((1, 20, 4)))
+
+    path, _ = saved(lambda m, x: m.rescale(case(m, x), channels=True), "int16")
+    assert cascader.verify(path, cascader.plan(path, "ethos-u85-256")).bit_exact
+    path, _ = saved(case, "int16")
+    with pytest.warns(UserWarning, match="cannot take or give a tensor of 48 bits"):
+        cascader.compile(path, "ethos-u85-256")

@@ -17,6 +17,9 @@ def run_reference(model: TosaModel, wanted: Sequence[int], inputs: Tensors) -> T
         raise NoReference(
             f"{NAME} is not installed: in Cascader's folder, pip install '.[tosa]'"
         ) from None
+    if any(model.tensors[index].type == "int48" for index in (*model.inputs, *model.outputs)):
+        raise NoReference(f"{NAME} cannot take or give a tensor of 48 bits")
+    wanted = [index for index in wanted if model.tensors[index].type != "int48"]
     data = with_names(model.data, OUTPUTS_SLOT, [model.tensors[index].name for index in wanted])
     results, status = reference.run(data, [inputs[index] for index in model.inputs])
     if status == reference.GraphStatus.TOSA_UNPREDICTABLE:
