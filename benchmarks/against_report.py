@@ -4,8 +4,8 @@
 
 Each model is drawn from its seed, and goes to the U55, the U65 or the U85. Our Parts are evaluated
 against the reference, and one model in nineteen is also planned, compiled and verified, as is each
-with state. Where we decline, Vela compiles the model and its file is verified. It exits with 1 on a
-wrong result, and on a gap that docs/operators.md does not list.
+with state, a loop or a condition. Where we decline, Vela compiles the model and its file is
+verified. It exits with 1 on a wrong result, and on a gap that docs/operators.md does not list.
 """
 
 import argparse
@@ -20,17 +20,21 @@ from pathlib import Path
 import numpy as np
 
 import cascader
-from benchmarks import drawn_tflite, drawn_tosa
+from benchmarks import drawn_flow, drawn_tflite, drawn_tosa
 from benchmarks.coverage import operators
 from benchmarks.proven import RAW, compiled_by_vela
 from cascader.checker.arenas import Fault
 from cascader.checker.expectations import Expectations
 from cascader.checker.plan_proof import trial_of
+from cascader.commands.compiling import compile_plan
 from cascader.containers.raw import npz
 from cascader.device.config import as_device
 from cascader.frontends.loader import front_end_of
+from cascader.frontends.tflite.model import decode_model
 from cascader.graph.part import CpuPart
+from cascader.operators.tflite_names import op_of
 from cascader.options import ReadOptions
+from tests.support.in_micro import runs_as_the_original
 from tests.support.raw_runtime import run_call
 
 DEVICES = ("ethos-u55-128", "ethos-u85-256", "ethos-u65-256", "ethos-u85-512")
@@ -64,8 +68,14 @@ def ours(path, device, sample, compiles):
     if any(each.greatest for each in found):
         raise cascader.VerificationError(f"It differs from the reference: {[*found]}")
     if compiles:
-        cascader.compile(path, device)
+        data = cascader.compile(path, device).data
+        if sample and not is_exact_on(sample, data):
+            raise cascader.VerificationError("Its commands give other results on the sample.")
     return None
+
+
+def is_exact_on(sample, data):
+    return run_call(npz.unpack(data)[0], sample.inputs) == [x.tobytes() for x in sample.outputs]
 
 
 def is_exact_from_vela(path, device, code, sample):
@@ -74,8 +84,7 @@ def is_exact_from_vela(path, device, code, sample):
     data = compiled_by_vela(path.read_bytes(), device.name, flags, path.parent)
     try:
         if sample and data:
-            results = run_call(npz.unpack(data)[0], sample.inputs)
-            return results == [each.tobytes() for each in sample.outputs]
+            return is_exact_on(sample, data)
         if not data or code in operators(data):
             return False
         compiled.write_bytes(data)
@@ -83,6 +92,28 @@ def is_exact_from_vela(path, device, code, sample):
         return found.bit_exact or bool(found.refusal)  # unchecked, it has the benefit of the doubt
     except (cascader.CascaderError, Fault) as error:
         return "can time but not replay" in str(error)
+
+
+def outcome_of_subgraphs(path, device, listed, about):
+    """Ours runs in TFLite Micro too. Vela's files seldom do, so they count even when wrong."""
+    plan = cascader.plan(path, device)
+    if not (compiled := compile_plan(path, plan)).verification.bit_exact:
+        return "no reference", None
+    runs_as_the_original(path, plan)
+    data = compiled_by_vela(path.read_bytes(), device.name, (), path.parent)
+    if not data:
+        return "exact on the NPU, and Vela fails", None
+    ours, velas = (
+        Counter(each.code for each in decode_model(file).whole.operators if not each.custom_code)
+        for file in (compiled.data, data)
+    )
+    if not ours - velas:
+        return "exact on the NPU", None
+    ops = {"while", "if", *map(op_of, ours - velas)}
+    reasons = [part.reason for part in plan.fallbacks if part.op in ops]
+    if any(words in reason for words in listed for reason in reasons):
+        return "listed exceptions", None
+    return "gaps", f"{about}: {dict(ours - velas)}: {reasons}"
 
 
 def outcome(form, seed, folder, listed, compiles):
@@ -94,7 +125,10 @@ def outcome(form, seed, folder, listed, compiles):
     path.write_bytes(sample.data if sample else model)
     about = f"seed {seed}, {code} on {device.name}"
     try:
-        reason = ours(path, device, sample, compiles or code in drawn_tflite.STATEFUL)
+        if code in drawn_flow.CODES and not sample:
+            return outcome_of_subgraphs(path, device, listed, about)
+        is_whole = code in drawn_tflite.STATEFUL or code in drawn_flow.CODES
+        reason = ours(path, device, sample, compiles or is_whole)
     except Exception as error:
         return "wrong", f"{about}: {error!r:.300}"
     if reason in (None, "no reference"):

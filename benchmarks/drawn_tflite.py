@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from benchmarks.drawn_flow import TFLITE_KINDS
 from tests.support.tflite_models import ModelBuilder
 
 _CLAMPS = (None, None, "relu", "relu6", "relu_n1_to_1")
@@ -363,6 +364,7 @@ _KINDS = {
     _scatter: "SCATTER_ND",
     _lstm: "UNIDIRECTIONAL_SEQUENCE_LSTM",
     _variable: "READ_VARIABLE ASSIGN_VARIABLE",
+    **TFLITE_KINDS,
 }
 OPERATORS = [(code, draw) for draw, codes in _KINDS.items() for code in codes.split()]
 

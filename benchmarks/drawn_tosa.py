@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from benchmarks.drawn_flow import TOSA_KINDS
 from benchmarks.drawn_tflite import Dice
 from tests.support.tosa_cases import Sample
 from tests.support.tosa_models import TosaBuilder, limits
@@ -215,6 +216,7 @@ _KINDS = {
     _resize: "RESIZE",
     _move: "CONCAT PAD RESHAPE REVERSE SLICE TILE TRANSPOSE",
     _by_index: "GATHER SCATTER",
+    **TOSA_KINDS,
 }
 OPERATORS = [(code, draw) for draw, codes in _KINDS.items() for code in codes.split()]
 

@@ -83,6 +83,13 @@ def _write_ours(request: VelaRequest, folder: VelaFolder, result: Replacement) -
         lines += [f"   CPU: {p.op} = {p.name}: {p.reason}" for p in plan.parts if p.target == "cpu"]
     click.echo("\n".join(map(printable, [*lines, result.verification.verdict])))
     _warn_of_overflow(tables.summary["sram_memory_used"], tables.summary["arena_cache_size"])
+    if result.velas_fault and (needs := plan.runtime):
+        warning = (
+            f"WARNING: Vela's own file fails verification. {result.velas_fault}",
+            f"Ours is written, but may need more: an arena of {plan.summary.arena_bytes:,} bytes,"
+            f" and the kernels {', '.join(needs.operators)}.",
+        )
+        click.echo("\n".join([_RULE, *map(printable, warning), _RULE]), err=True)
     click.echo(gain(result))
 
 

@@ -16,6 +16,7 @@ from cascader.integers import round_up
 from cascader.judgement import needed_sram_bytes
 from cascader.limits import Limits
 from cascader.names import shorten
+from cascader.operators.flow import JUNCTION_OPS
 from cascader.program.plan_file import FrontierPoint, PartEntry, Plan, TensorEntry
 from cascader.program.step_costs import Bound
 from cascader.program.steps import Buffer
@@ -178,8 +179,9 @@ def _whole_bytes(tensor: TensorEntry) -> int:
 
 
 def _other_cpu_parts(plan: Plan) -> list[PartEntry]:
+    """Less those that call subgraphs, which no operator of the NPU could replace."""
     conversions = {part.id for part in float_ends(plan).values()}
-    return [part for part in plan.fallbacks if part.id not in conversions]
+    return [p for p in plan.fallbacks if p.id not in conversions and p.op not in JUNCTION_OPS]
 
 
 def _cpu_operators(plan: Plan) -> Iterator[Advice]:
@@ -235,7 +237,10 @@ def temporaries_by_op(plan: Plan, peak: Peak) -> Counter[str]:
 
 def _temporaries(plan: Plan, peak: Peak) -> Iterator[Advice]:
     for op, held in temporaries_by_op(plan, peak).most_common(1):
-        if held >= peak.live_bytes / 4 and not plan.model.name.endswith(".tosa"):  # it has no CPU
+        is_on_cpu = any(part.op == op for part in plan.fallbacks) or op in JUNCTION_OPS
+        if (
+            held >= peak.live_bytes / 4 and not is_on_cpu and not plan.model.name.endswith(".tosa")
+        ):  # it has no CPU
             yield Advice(
                 min(held, peak.live_bytes) / plan.summary.sram_bytes,
                 f"{op} may be better left to the CPU: its temporaries are {size(held)} of the"

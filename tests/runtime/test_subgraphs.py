@@ -11,7 +11,8 @@ from cascader.frontends.rounds import Counting, count_rounds
 from cascader.frontends.tflite.editing import EditableModel, pack
 from cascader.frontends.tflite.model import decode_model
 from cascader.program.plan_io import decode_plan, encode_plan
-from tests.support import flow_models
+from tests.support import flow_models, mixed_models
+from tests.support.commands import run
 from tests.support.in_micro import runs_as_the_original
 from tests.support.tflite_models import ModelBuilder
 
@@ -131,3 +132,38 @@ def test_a_plan_whose_junctions_do_not_nest_is_refused(tmp_path):
     text = encode_plan(cascader.plan(saved(tmp_path, flow_models.swapping), U55))
     with pytest.raises(InputError, match="do not nest"):
         decode_plan(text.replace(b'"while_end"', b'"if_end"'))
+
+
+def test_a_loop_with_a_variable_runs_whole_and_verifies(tmp_path):
+    """LiteRT would not write the constant that it only passes on."""
+    model = ModelBuilder()
+
+    def body(_, x, kept):
+        handle = model.op("VAR_HANDLE", [], model.tensor((), "resource", None), shared_name="last")
+        model.op("ASSIGN_VARIABLE", [handle, x], [])
+        return [model.op("READ_VARIABLE", [handle], model.like(x)), kept]
+
+    x = model.dense(model.input((1, 16)), 16)
+    results = flow_models.counted_loop(model, 2, body, x, model.constant_like(x, x.shape))
+    path = model.save(tmp_path / "model.tflite", model.add(*results))
+    plan = cascader.plan(path, U55)
+    assert [p.reason for p in plan.fallbacks] == [
+        "it runs whole, since its subgraphs use variables"
+    ]
+    assert compile_plan(path, plan).verification.bit_exact
+
+
+def test_a_slice_of_a_computed_size_does_not_fit_tflite_micro(tmp_path):
+    model = ModelBuilder()
+    x, size = model.dense(model.input((1, 16)), 16), model.input((2,), "int32")
+    piece = model.like(x, (1, 1), signature=(1, -1))
+    model.op("SLICE", [x, model.constant([0, 0]), size], piece)
+    with pytest.raises(LimitError, match="resizes no tensor"):
+        cascader.plan(model.save(tmp_path / "model.tflite", piece), U55)
+
+
+def test_cascader_vela_does_not_pass_on_a_loop_that_spoils_its_state(tmp_path):
+    path = saved(tmp_path, mixed_models.loop)
+    result = run("vela", path, "--accelerator-config", U85, "--output-dir", tmp_path)
+    assert "Vela's own file fails verification" in result.stderr
+    assert cascader.verify(path, tmp_path / "model_vela.tflite").bit_exact

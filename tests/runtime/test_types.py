@@ -76,8 +76,17 @@ def test_a_type_is_refused_if_the_runtime_refuses_it(make):
         data = (model := ModelBuilder(dtype)).build(make(model))
         (graph,) = decode_model(data).subgraphs
         ours += [dtype] * (not refused_types(graph.operators[0], graph.tensors))
-        real += [dtype] * micro().runs(data)
+        is_void = (graph.operators[0].code, dtype) == ("GREATER", "int16")
+        real += [dtype] * (micro().runs(data) and not is_void)
     assert ours == real
+
+
+def test_the_runtimes_greater_of_int16_is_never_true():
+    model = ModelBuilder("int16")
+    data = model.build(
+        model.op("GREATER", [*map(model.input, [(1,)] * 2)], model.tensor((1,), "bool"))
+    )
+    assert not micro().Micro(data).infer([np.int16([9000]), np.int16([-9000])])[0]
 
 
 def test_a_hybrid_layer_is_refused():

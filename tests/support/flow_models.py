@@ -48,12 +48,13 @@ def _bottleneck(model, x, depth=24):
     return model.conv(model.conv(x, depth), x.shape[-1])
 
 
-def _is_high(model, x):
+def is_high(model, x):
     """Whether its first element is above its zero point."""
     flat = model.reshape(x, (-1,))
     bounds = [flat, model.constant([0]), model.constant([1])]
     first = model.op("SLICE", bounds, model.like(x, (1,)))
-    zero = model.constant([x.zero_point], x.dtype, x.scale, x.zero_point)
+    first = first if x.dtype == "int8" else model.quantize(first, "int8")
+    zero = model.constant([first.zero_point], "int8", first.scale, first.zero_point)
     return compared(model, "GREATER", first, zero)
 
 
@@ -107,7 +108,7 @@ def gated():
     x = model.input((1, 12, 12, 8))
     y = model.conv(x, 8)
     arms = (lambda y: [_bottleneck(model, y)]), (lambda y: [y])
-    return model, [model.add(condition(model, _is_high(model, x), *arms, y)[0], y)]
+    return model, [model.add(condition(model, is_high(model, x), *arms, y)[0], y)]
 
 
 def nested():
@@ -118,7 +119,7 @@ def nested():
 
     def body(_, x):
         once = lambda x: [model.dense(model.dense(x, 40), 16)]  # noqa: E731
-        return condition(model, _is_high(model, x), twice, once, model.add(x, x))
+        return condition(model, is_high(model, x), twice, once, model.add(x, x))
 
     return model, counted_loop(model, 4, body, model.dense(model.input((1, 16)), 16))
 

@@ -25,10 +25,11 @@ from cascader.containers.tflite.needs import arena_excess
 from cascader.device.config import EthosuDeviceConfig
 from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Memory
-from cascader.errors import CascaderError
+from cascader.errors import CascaderError, VerificationError
 from cascader.frontends.loader import load_graph
 from cascader.frontends.tflite.model import decode_model
 from cascader.graph.part import CpuPart
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.operators.tflite_names import OPERATORS, op_of
 from cascader.options import SearchOptions
 from cascader.program.paths import time_longest_path
@@ -38,6 +39,7 @@ from cascader.program.steps import CpuStep, DmaStep, NpuStep, Span, Step
 _EFFORTS = (1, 3)
 _WRITABLE = (Memory.SRAM, Memory.DRAM)
 _SPARE_FLASH_BYTES = 64 << 10  # short stripes cost commands, which a small file can afford
+_ROUNDING = 4  # by which a result of Vela's may be off, and still be taken as right
 _MOST_FILES = 12  # that are compiled and measured before giving up
 
 
@@ -64,7 +66,8 @@ class Measured(NamedTuple):
     @property
     def cpu_operators(self) -> Counter[str]:
         """By the names that Parts have."""
-        names = (s.op.upper() for s in self.compiled.program.steps if isinstance(s, CpuStep))
+        ops = (s.op for s in self.compiled.program.steps if isinstance(s, CpuStep))
+        names = (op.upper() for op in ops if op not in INNER_JUNCTION_OPS)
         return Counter(op_of(name if name in OPERATORS else "CUSTOM") for name in names)
 
     @property
@@ -93,6 +96,7 @@ class Replacement(NamedTuple):
     ours: Measured
     velas: Measured
     verification: Verification
+    velas_fault: str | None = None  # for which ours stands, although it is no match
 
 
 def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
@@ -106,23 +110,56 @@ def replace_vela(request: VelaRequest, folder: VelaFolder) -> Replacement:
     if request.flags.output_format == "tflite" and not decode_model(data).is_compiled:
         raise Unmatched("Vela runs none of this model on the NPU")
     velas = _measured(data, "Vela's result", device)
+    try:
+        plan, ours = _matching(request, device, velas)
+        fault = None
+    except Unmatched:
+        if not (fault := _fault_in_subgraphs(model, velas)):
+            raise
+        plan, ours = _nearest(request, device, velas)
+    verification = verify_compiled(model, ours.compiled, options=plan.model.options)
+    if not verification.bit_exact:
+        raise Unmatched(f"ours could not be verified: {verification.refusal}")
+    return Replacement(plan, ours, velas, verification, fault)
+
+
+def _fault_in_subgraphs(model: str, velas: Measured) -> str | None:
+    """Vela 5 gives each subgraph addresses from zero, where its caller still holds tensors."""
+    try:
+        if velas.compiled.callees:
+            verify_compiled(model, velas.compiled, tolerance=_ROUNDING)
+    except VerificationError as fault:
+        return str(fault)
+    return None
+
+
+def _nearest(request: VelaRequest, device: Device, velas: Measured) -> tuple[Plan, Measured]:
+    """The smallest that is no slower than Vela's, or for Size the smallest of all."""
+    model, search = (
+        request.flags.network,
+        replace(request.search, keep_inputs=bool(velas.kept_inputs)),
+    )
+    planner = Planner(model, device, request.read, search, curve=False)
+    points = planner.frontier
+    is_small = request.flags.optimise == "Size" and not device.dedicated_sram
+    plan = planner.plan_at(
+        next((p for p in points if is_small or p.cycles <= velas.cycles), points[-1])
+    )
+    return plan, _measured(compile_plan(model, plan, verify=False).data, "Our result", device)
+
+
+def _matching(request: VelaRequest, device: Device, velas: Measured) -> tuple[Plan, Measured]:
+    model = request.flags.network
     parts = load_graph(model, device, request.read).part_order
     _check_kernels([part for part in parts if isinstance(part, CpuPart)], velas)  # before a search
     flaws = []
     for search in _searches(request.search, velas, request.flags.optimise == "Size"):
         try:
-            plan, ours = _Contest(
-                request, Planner(model, device, request.read, search, curve=False), velas
-            ).winner()
-            break
+            planner = Planner(model, device, request.read, search, curve=False)
+            return _Contest(request, planner, velas).winner()
         except _Outdone as flaw:
             flaws.append(flaw)
-    else:
-        raise flaws[-1]
-    verification = verify_compiled(model, ours.compiled, options=plan.model.options)
-    if not verification.bit_exact:
-        raise Unmatched(f"ours could not be verified: {verification.refusal}")
-    return Replacement(plan, ours, velas, verification)
+    raise flaws[-1]
 
 
 def _searches(search: SearchOptions, velas: Measured, for_size: bool) -> Iterator[SearchOptions]:
@@ -165,7 +202,8 @@ def _measured(data: bytes, name: str, device: Device) -> Measured:
 
 
 def _check_kernels(on_cpu: Sequence[CpuPart | PartEntry], velas: Measured) -> None:
-    extra = Counter(part.op for part in on_cpu) - velas.cpu_operators
+    ops = (part.op for part in on_cpu if part.op not in INNER_JUNCTION_OPS)
+    extra = Counter(ops) - velas.cpu_operators
     if part := next((part for part in on_cpu if part.op in extra), None):
         raise Unmatched(
             f"Vela runs a {part.op} on the NPU that we leave to the CPU, for which the firmware "
@@ -268,10 +306,10 @@ class _Contest:
     def _spared_cycles(self, plan: Plan) -> int:
         """An estimate of the CPU's time for the operators that only Vela leaves to it."""
         compiled, read = self._velas.compiled, self._request.read
-        kinds = self._velas.cpu_operators.keys() - {"custom"}
-        if self._velas.cpu_operators.total() == sum(p.target == "cpu" for p in plan.parts):
+        kinds = self._velas.cpu_operators.keys() - {"custom", "while", "if"}
+        if self._velas.cpu_operators.total() == len(plan.fallbacks):
             return 0
-        on_cpu = (operator for operator in compiled.operators if not operator.on_npu)
+        on_cpu = (operator for operator in compiled.all_operators if not operator.on_npu)
         results = {compiled.tensors[i].name for operator in on_cpu for i in operator.outputs}
         options = replace(read, ignore_ops=(*read.ignore_ops, *sorted(kinds)))
         parts = load_graph(self._request.flags.network, plan.device, options).part_order

@@ -23,11 +23,12 @@ _OPERATORS = {
         SQUARED_DIFFERENCE SUB UNPACK""",
     "float32 int8 int16 int32 bool": "SLICE STRIDED_SLICE",
     "float32 int8 int16 int32 uint32 bool": "CAST",
-    "float32 int8 int16 int32 int64": "GREATER MAXIMUM MINIMUM PACK",
+    "float32 int8 int16 int32 int64": "MAXIMUM MINIMUM PACK",
     "float32 int8 int16 int32 int64 bool": "CONCATENATION",
     "float32 int8 int16 int32 int64 uint8 bool": "REVERSE_V2",
     "float32 int8 int16 int32 uint8": "QUANTIZE",
-    "float32 int8 int32 int64": "GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE",
+    # GREATER does run on int16, but with no scales, and so is never true.
+    "float32 int8 int32 int64": "GREATER GREATER_EQUAL LESS LESS_EQUAL ZEROS_LIKE",
     "float32 int8 int32 int64 bool": "EQUAL NOT_EQUAL",
     "int8 int16 uint8": "DEQUANTIZE",
 }

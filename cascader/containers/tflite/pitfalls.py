@@ -1,6 +1,7 @@
 """What keeps a compiled `.tflite` from running in a board's runtime, although the file is right."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import starmap
 
 from msgspec.structs import replace
 
@@ -102,6 +103,12 @@ def _of_tflite_micro(operators: _Operators) -> Iterator[str]:
             f"What {', '.join(unknown)} takes of the arena is not known. Pass --own-kernels "
             f"{','.join(unknown)}, and add that yourself, as with --reserve."
         )
+    # Sizes that follow from a SHAPE are the same on every run.
+    if not any(each.code == "SHAPE" for each, _ in operators) and any(starmap(_resizes, operators)):
+        yield (
+            "A SLICE has a size that is computed, and TFLite Micro, which resizes no tensor, gives "
+            "wrong results. If it is in a Keras RNN, export that with unroll=True."
+        )
     if any(
         name_of(operator) == DETECTION and not all(tensors[i].shape for i in operator.outputs)
         for operator, tensors in operators
@@ -110,6 +117,13 @@ def _of_tflite_micro(operators: _Operators) -> Iterator[str]:
             f"The file gives no shapes for the results of {DETECTION}, and TFLite Micro's kernel "
             "writes past them. Export the model with static output shapes."
         )
+
+
+def _resizes(operator: OperatorRecord, tensors: Sequence[TensorRecord]) -> bool:
+    if operator.code != "SLICE" or len(operator.inputs) != 3 or not operator.outputs:
+        return False
+    size, result = tensors[operator.inputs[2]], tensors[operator.outputs[0]]
+    return not size.data.size and -1 in result.signature
 
 
 def _of_the_delegate(operators: _Operators) -> Iterator[str]:

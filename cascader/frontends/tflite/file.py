@@ -23,6 +23,7 @@ from cascader.graph.tensor import Tensor
 from cascader.legalize.rewrites.folding import Array, fold, make_constant
 from cascader.legalize.rewrites.interface import with_integer_ends
 from cascader.operators.geometry import InconsistentError
+from cascader.operators.layers import Opaque
 from cascader.operators.tflite_names import op_of
 from cascader.options import ReadOptions
 
@@ -107,7 +108,7 @@ class _NetworkReader:
         return layers
 
     def _entered(self, layer: Layer, record: OperatorRecord) -> Layer:
-        """With the layers of its subgraphs, or else with a remark on why it has none."""
+        """With the layers of its subgraphs, or else with the reason why it has none."""
         from cascader.frontends.tflite.junctions import Unfolder
         from cascader.frontends.tflite.subgraphs import obstacle_to_entering
 
@@ -118,10 +119,9 @@ class _NetworkReader:
                 layer = replace(layer, unfolded=unfolder.unfolded(layer))
                 self._record_folded(*unfolder.constants)
             except InconsistentError as error:
-                obstacle = f"its subgraphs cannot be planned at fixed sizes ({error})"
-        if obstacle:
-            self._remarks.append(f"{record.code} {layer.name!r} is all on the CPU: {obstacle}.")
-        return layer
+                obstacle = f"its subgraphs have no fixed sizes ({error})"
+        reason = f"it runs whole, since {obstacle}"
+        return replace(layer, operator=Opaque(reason)) if obstacle else layer
 
     def _read_operator(self, index: int, record: OperatorRecord) -> Layer | None:
         node = self._node(record)

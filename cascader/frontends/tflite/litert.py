@@ -41,6 +41,12 @@ class LiteRt(HostRuntime):
                 kernels[operator] = kernel
         self._kernels = list(kernels.values())
         edited.cut_out(list(kernels))
+        # LiteRT does not write a result of these that nothing reads.
+        callers = (op for op in edited.graph.operators if edited.is_operator(op, "WHILE", "IF"))
+        ends = [*map(int, edited.graph.outputs)]
+        edited.graph.outputs = ends + [
+            int(i) for op in callers for i in op.outputs if i not in ends
+        ]
         for graph in model.subgraphs:
             each = edited.within(graph)
             graph.tensors, graph.operators = graph.tensors or [], graph.operators or []
