@@ -54,8 +54,8 @@ def ours(path, device, sample, compiles):
         graph = subject.graph
     except cascader.InputError as refusal:
         return str(refusal).partition("): ")[2].partition("\n")[0] or str(refusal)
-    if reasons := [part.reason for part in graph.part_order if isinstance(part, CpuPart)]:
-        return reasons[0]
+    if on_cpu := [part for part in graph.part_order if isinstance(part, CpuPart)]:
+        return min(on_cpu, key=lambda part: part.op == "call_once").reason
     random = np.random.default_rng(0)
     if sample:
         inputs = dict(zip(graph.input_tensors, sample.inputs, strict=True))
@@ -89,7 +89,8 @@ def is_exact_from_vela(path, device, code, sample):
             return False
         compiled.write_bytes(data)
         found = cascader.verify(path, compiled, allow_unproven=True)
-        return found.bit_exact or bool(found.refusal)  # unchecked, it has the benefit of the doubt
+        # If only its own file cannot be run, it has the benefit of the doubt.
+        return found.bit_exact or "the compiled model's" in (found.refusal or "")
     except (cascader.CascaderError, Fault) as error:
         return "can time but not replay" in str(error)
 
