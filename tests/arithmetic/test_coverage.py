@@ -46,12 +46,14 @@ def test_a_dilated_window_may_miss_the_input():
     assert exact_parts(model, model.depthwise(model.input((1, 1, 3, 4)), (4, 1), dilation=(11, 1)))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
 def test_a_u85_convolves_by_computed_weights(dtype):
     model = ModelBuilder(dtype)
     y = model.conv(model.input((1, 5, 5, 3)), 4, activation="relu")
     operator = model.graph.operators[-1]
-    operator.inputs[1] = model.input((4, 3, 3, 3), "int8", 0.002, 0).index
+    form = ("uint8", 0.002, 120) if dtype == "uint8" else ("int8", 0.002, 0)
+    operator.inputs[1] = model.input((4, 3, 3, 3), *form).index
+    model.graph.tensors[operator.inputs[2]].quantization.scale[:] = 0.002 * y.scale
     assert exact_parts(model, y, device="ethos-u85-256")
     assert "must be constant" in reason(model, y)
 
@@ -75,3 +77,9 @@ def test_an_extent_beyond_one_operation_is_exact(case):
     model = ModelBuilder()
     graph = exact_graph(model, case(model))
     assert graph.output_tensors[0].producers and not ops_on(graph, "cpu")
+
+
+def test_uint8_is_not_interpolated_beside_an_axis_whose_shares_tflite_rounds():
+    model = ModelBuilder("uint8")
+    y = model.resize(model.input((1, 6, 1, 3)), (4, 15), True, half_pixel_centers=True)
+    assert "not from 1 to 15" in reason(model, y)

@@ -37,6 +37,7 @@ def product_by_channel(m, x):
     [
         *(on(IMAGE, case) for case in (conv, depthwise, computed_bias)),
         on((1, 4, 6), product_by_channel),
+        on(IMAGE, lambda m, x: m.average_pool(x, (1, 1), (2, 1))),
     ],
 )
 def test_the_commands_give_the_specifications_values(saved, case, type):

@@ -14,7 +14,7 @@ from cascader.graph.tensor import Tensor
 from cascader.operators import layers
 from cascader.operators.geometry import Padding, Window
 from cascader.operators.layers import AS_IS, LogicFunction, Reduction, Rescale, SampleGrid
-from cascader.operators.npu import Scale
+from cascader.operators.npu import UNIT, Scale
 
 _SUMS = {"int8": "int32", "int16": "int64"}  # int64 holds TOSA's int48
 
@@ -108,7 +108,7 @@ def _pool(node: TosaNode) -> Meaning:
 def _reciprocal(count: int) -> Scale:
     """TOSA's. Like the NPU's own, it is a shade too large, which sends halves away from zero."""
     bits = (count - 1).bit_length()
-    return Scale((((1 << 30) + 1) << bits) // count, 30 + bits)
+    return Scale((((1 << 30) + 1) << bits) // count, 30 + bits) if bits else UNIT
 
 
 def _matmul(node: TosaNode) -> Meaning:

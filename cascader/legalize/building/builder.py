@@ -131,6 +131,13 @@ class Builder:
         self.copy(source, copy)
         return copy
 
+    def as_signed(self, source: Strided) -> Strided:
+        """Of uint8: a copy in int8, less 128."""
+        signed = self.temporary("signed", source.shape, "int8")
+        shift = Operation(Kind.AVERAGE_POOL, "uint8", "int8", ifm_zero_point=128, output_scale=UNIT)
+        self.pointwise(shift, [source], signed)
+        return signed
+
     def as_map(self, result: Strided, *operands: Strided) -> tuple[Strided, ...]:
         """`rows_as_map`, but a single column becomes a row, which fills a U85's micro-blocks."""
         maps = rows_as_map(result, *operands)

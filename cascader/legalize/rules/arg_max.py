@@ -16,7 +16,7 @@ from cascader.legalize.rules import dense, elementwise, filters, windows
 from cascader.legalize.rules.pooling import arranged, maximum, pool
 from cascader.operators.geometry import Window
 from cascader.operators.layers import Reduce
-from cascader.operators.npu import UNIT, Activation, Kind, Operation, Rounding, Scale
+from cascader.operators.npu import Activation, Kind, Operation, Rounding, Scale
 
 _SEGMENT = 128  # values of int16 that share an entry of a table
 _MANY_PIXELS = 256
@@ -100,7 +100,7 @@ def _countdown_by_sinking(builder: Builder, source: Strided, shape: tuple[int, .
     if dtype == "uint8" and not builder.admission.admits(
         elementwise.plain(Kind.SUB, dtype, "int16")
     ):
-        source, dtype = _as_signed(builder, source), "int8"
+        source, dtype = builder.as_signed(source), "int8"
     largest = maximum(builder, source, builder.temporary("largest", shape, dtype))
     weight = Scale(_SINKING, 0)
     sink = elementwise.plain(Kind.SUB, dtype, "int16").but(scale_a=weight, scale_b=weight)
@@ -117,7 +117,7 @@ def _in_32_bits(builder: Builder, source: Strided, result: Strided) -> None:
     """The same, for a countdown too long for int16, as over a vocabulary."""
     along = tuple(m // n for m, n in zip(source.shape, result.shape, strict=True))
     count, plain = math.prod(along), elementwise.plain
-    ranks = _as_signed(builder, source) if source.dtype == "uint8" else source
+    ranks = builder.as_signed(source) if source.dtype == "uint8" else source
     largest = maximum(builder, ranks, builder.temporary("largest", result.shape, ranks.dtype))
     ranks = elementwise.compute(
         builder, "short", plain(Kind.SUB, ranks.dtype, "int32"), ranks, largest
@@ -131,10 +131,3 @@ def _in_32_bits(builder: Builder, source: Strided, result: Strided) -> None:
         elementwise.apply(builder, plain(Kind.MUL, "int32"), best, 0, words[:, 1:])
         result = words[:, :1]
     elementwise.apply(builder, plain(Kind.SUB, "int32"), count - 1, best, result)
-
-
-def _as_signed(builder: Builder, source: Strided) -> Strided:
-    signed = builder.temporary("signed", source.shape, "int8")
-    shift = Operation(Kind.AVERAGE_POOL, "uint8", "int8", ifm_zero_point=128, output_scale=UNIT)
-    builder.pointwise(shift, [source], signed)
-    return signed

@@ -47,6 +47,9 @@ def as_tflite(builder: Builder, layer: Resize) -> None:
         require(source.shape[2] == result.shape[2], "it keeps the number of channels")
         sizes = list(zip(source.shape[:2], result.shape[:2], strict=True))
         y, x = (samples_of(layer, *size, source.dtype) for size in sizes)
+        if y.shares.any() or x.shares.any():  # then even an axis of one pixel may tip a half
+            for size in sizes:
+                _require_exact(layer, *size, source.dtype)
         if source.shape == result.shape:
             builder.copy(source, result)
         elif _takes_midpoints(builder, layer, source, result):
@@ -126,12 +129,17 @@ def samples_of(layer: Resize, inputs: int, outputs: int, dtype: str) -> Samples:
         at = centres * (np.float32(numerator) / np.float32(denominator))
         nearest = round_away(at) if layer.align_corners else at.astype(np.int64)
         return Samples(np.minimum(nearest, inputs - 1), np.zeros_like(index))
-    # TFLite resizes uint8 in floating point, which fixed point follows only where neither rounds.
-    exact = dtype != "uint8" or numerator * _WHOLE % (2 * denominator) == 0
-    require(exact, f"uint8 is enlarged by powers of two, not from {inputs} to {outputs}")
+    _require_exact(layer, inputs, outputs, dtype)
     _, step, first = _grid(layer, inputs, outputs)
     lower, shares = np.divmod((first + index * step).clip(0, (inputs - 1) * _WHOLE), _WHOLE)
     return Samples(lower, shares)
+
+
+def _require_exact(layer: Resize, inputs: int, outputs: int, dtype: str) -> None:
+    """TFLite resizes uint8 in floating point, which fixed point follows if neither rounds."""
+    numerator, denominator = _ratio(layer, inputs, outputs)
+    exact = dtype != "uint8" or numerator * _WHOLE % (2 * denominator) == 0
+    require(exact, f"uint8 is enlarged by powers of two, not from {inputs} to {outputs}")
 
 
 def _by_doubling(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +37,9 @@ def multiply(
     A matrix is one row of a feature map, so a batch is one operation, and bands of columns cut it
     into stripes of tokens.
     """
+    if (a.dtype, b.dtype, result.dtype) == ("uint8", "uint8", "int32"):  # which Vela never emits
+        a, b, b_zero_point = builder.as_signed(a), builder.as_signed(b), b_zero_point - 128
+        rescale = replace(rescale, input_zero_point=rescale.input_zero_point - 128)
     dtype, (features, depth) = a.dtype, b.shape[-2:]
     require(dtype == b.dtype != "int32", f"two feature maps multiply as 8 or 16 bits, not {dtype}")
     longest = max(features, depth)
