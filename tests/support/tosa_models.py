@@ -391,7 +391,8 @@ class TosaBuilder:
         (first, kept), (second, other) = (
             self._called(arm, operands) for arm in (if_true, if_false)
         )
-        chosen = kept if test.values.item() else other
+        pairs = zip(kept, kept if test.values.item() else other, strict=True)
+        chosen = [first._replace(values=each.values) for first, each in pairs]
         return self._control("COND_IF", [first, second], (test, *operands), chosen)
 
     def loop(self, test, body, *operands):
