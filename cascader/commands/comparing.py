@@ -28,7 +28,9 @@ from cascader.files import StrPath
 from cascader.frontends.loader import format_of, front_end_of
 from cascader.graph.part import CpuPart
 from cascader.legalize.rewrites.interface import INTEGER_IO_NOTE
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.options import ReadOptions, SearchOptions
+from cascader.program.paths import has_loops
 from cascader.program.plan_file import FrontierPoint, Point
 
 Objective = Literal["size", "performance"]
@@ -66,6 +68,7 @@ class VelaResult(Struct, frozen=True, omit_defaults=True):
     flash_bytes: int
     cpu_operators: int
     seconds: float = 0.0  # a Comparison leaves it out, so that it is the same on every run
+    has_loop: bool = False  # in its commands
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -104,7 +107,8 @@ def compare(
             objective: replace(run_vela(given, device, objective, run), seconds=0.0)
             for objective in get_args(Objective)
         }
-    cpu_operators = sum(isinstance(part, CpuPart) for part in planner.graph.part_order)
+    parts = planner.graph.part_order
+    cpu_operators = sum(isinstance(p, CpuPart) and p.op not in INNER_JUNCTION_OPS for p in parts)
     return Comparison(
         model=Path(model).name,
         device=device,
@@ -116,6 +120,7 @@ def compare(
             *_about_unproven(planner, [each.sram_bytes for each in vela.values()]),
             *_about_ends(planner.graph.notes),
             *_about_generated_c(search),
+            *_about_flow({part.op for part in parts}, vela["performance"]),
             *_caveats(device, cpu_operators, vela["performance"].cpu_operators),
         ),
     )
@@ -146,6 +151,17 @@ def _about_generated_c(search: SearchOptions) -> list[str]:
         f"This is not like for like: Vela has no {' or '.join(search.flags_for_c)}, which changes"
         " what the firmware must do. Our cycles leave out the calls of the driver."
     ]
+
+
+def _about_flow(ops: set[str], velas: VelaResult) -> Iterator[str]:
+    if velas.has_loop:
+        ours = "and so do ours" if "while_loop" in ops else "but ours count all: we unroll it"
+        yield f"Vela's cycles count one round of a loop, {ours}."
+    elif ops & INNER_JUNCTION_OPS and "while_loop" not in ops:
+        yield (
+            "Both count each subgraph once. Vela's often lie over what their callers hold, which"
+            " saves SRAM and gives wrong results: `cascader verify` its file."
+        )
 
 
 def _about_ends(notes: Iterable[str]) -> list[str]:
@@ -190,6 +206,7 @@ def recost(output: VelaOutput, device: Device) -> VelaResult:
         found.summary.flash_bytes,
         len(found.cpu_operators),
         output.seconds,
+        has_loops(compiled.program),
     )
 
 

@@ -7,6 +7,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.ends import cut_to_suggest
 from cascader.graph.lookup import LookupPart
 from cascader.graph.part import CpuPart, EthosuPart, Part, is_resource
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.operators.rows import ROW_OPS
 from cascader.options import ReadOptions, SearchOptions
 from cascader.program.plan_file import Plan
@@ -108,7 +109,8 @@ def _check_callable(graph: CascaderGraph) -> None:
 
 
 def _check_all_on_npu(graph: CascaderGraph, container: Container) -> None:
-    on_cpu = [part for part in graph.part_order if isinstance(part, CpuPart)]
+    parts = (part for part in graph.part_order if part.op not in INNER_JUNCTION_OPS)
+    on_cpu = [part for part in parts if isinstance(part, CpuPart)]
     if not on_cpu:
         return
     reasons = {part.op.upper(): part.reason for part in reversed(on_cpu)}

@@ -14,6 +14,7 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.layer import Layer, Network
 from cascader.graph.part import CpuPart, EthosuPart, Part
 from cascader.graph.tensor import Tensor
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.options import ReadOptions
 from cascader.spelling import did_you_mean
 
@@ -128,6 +129,8 @@ def _described(tensors: Iterable[Tensor]) -> str:
 
 def cut_to_suggest(graph: CascaderGraph, lead: str = " ") -> str:
     """A sentence with the flags that drop every CPU Part, if those lie at the model's ends."""
+    if any(part.op in INNER_JUNCTION_OPS for part in graph.part_order):  # no cut goes through one
+        return ""
     import networkx
 
     flow, parts = graph.to_networkx(), graph.part_order

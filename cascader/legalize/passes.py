@@ -31,6 +31,7 @@ from cascader.legalize.rewrites.products import dense_for_pixels, take_adjoints
 from cascader.legalize.rewrites.rescales import fold_rescales
 from cascader.legalize.rewrites.skips import recompute_skips, skips_to_copy
 from cascader.legalize.rewrites.tabulating import tabulate
+from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.options import Leanness, ReadOptions
 
 _LISTED_FAULTS = 5
@@ -122,7 +123,7 @@ def _parts(draft: Draft) -> list[Part]:
 
 
 def _refuse_cpu_parts(graph: CascaderGraph, heading: str) -> None:
-    parts = graph.part_order
+    parts = (part for part in graph.part_order if part.op not in INNER_JUNCTION_OPS)
     faults = [f"{p.layer} ({p.op}): {p.reason}" for p in parts if isinstance(p, CpuPart)]
     if faults:
         more = len(faults) - _LISTED_FAULTS

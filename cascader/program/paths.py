@@ -7,6 +7,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from cascader.device.description import Device
+from cascader.operators.flow import INNER_JUNCTION_OPS
+from cascader.operators.tflite_names import CONTROL_FLOW_OPS
 from cascader.program.nesting import Construct, constructs, has_constructs, is_junction, nested
 from cascader.program.plan_file import Summary
 from cascader.program.step_costs import Bound
@@ -18,6 +20,15 @@ UNBOUNDED = "a loop"  # among the operators whose time is not known
 
 def with_path(summary: Summary, program: Program, device: Device) -> Summary:
     """With the time of the longest way through a plan's loops and conditions, if it has any."""
+    ops = {step.op for step in program.steps if isinstance(step, CpuStep)}
+    if ops.isdisjoint(CONTROL_FLOW_OPS | INNER_JUNCTION_OPS):
+        return summary
+    items = nested(program.steps)
+    blocks = (items, *(block for each in constructs(items) for block in (each.first, each.second)))
+    whole = (step.op for block in blocks for step in block if isinstance(step, CpuStep))
+    untimed = [*summary.untimed_operators, *(op.upper() for op in whole if op in CONTROL_FLOW_OPS)]
+    untimed += (UNBOUNDED for c in constructs(items) if c.is_loop and c.end.most_rounds is None)
+    summary = replace(summary, untimed_operators=(*dict.fromkeys(untimed),))
     if not has_constructs(program.steps):
         return summary
     charged = time_program(program, device).charged.tolist()
@@ -25,13 +36,10 @@ def with_path(summary: Summary, program: Program, device: Device) -> Summary:
         step.cycles if isinstance(step, CpuStep) else own
         for step, own in zip(program.steps, charged, strict=True)
     )
-    items = nested(program.steps)
-    is_open = any(each.is_loop and each.end.most_rounds is None for each in constructs(items))
-    untimed = dict.fromkeys((*summary.untimed_operators, *[UNBOUNDED] * is_open))
     path = _spent(items, cycles)
     if any(map(is_junction, program.steps)):  # which do not end a call of the driver
         summary = replace(summary, longest_call_cycles=path + device.call_cycles)
-    return replace(summary, path_cycles=path, untimed_operators=(*untimed,))
+    return replace(summary, path_cycles=path)
 
 
 def _spent(items: Sequence[object], cycles: Iterator[int]) -> int:

@@ -127,15 +127,19 @@ def _about_flow(plan: Plan) -> Iterator[str]:
     if plan.summary.path_cycles is None:
         return
     names = {part.id: part.name for part in plan.parts}
-    yield "The cycles above count one round of each loop, and both arms of each condition."
-    for each in constructs(nested(plan.steps)):
+    found = list(constructs(nested(plan.steps)))
+    kinds = (
+        "one round of each loop" if c.is_loop else "both arms of each condition" for c in found
+    )
+    yield f"The cycles above count {' and '.join(dict.fromkeys(kinds))}."
+    for each in found:
         name, rounds = repr(names.get(each.start.part or 0)), each.end.most_rounds
         if not each.is_loop:
             yield f"The time in all takes the longer arm of condition {name}."
         elif rounds is None:
             yield f"Loop {name} has no known bound, so the time in all counts one round of it."
         else:
-            yield f"The time in all counts {counted(rounds, 'round')} of loop {name}, its most."
+            yield f"The time in all counts {counted(rounds, 'round')} of loop {name}, its bound."
 
 
 def _spare(size_bytes: int) -> str:

@@ -76,6 +76,12 @@ def test_a_loop_without_a_bound_meets_no_limit_on_latency(tmp_path):
         cascader.plan(saved(tmp_path, flow_models.open_ended), U55, max_latency="10s")
 
 
+def test_nor_does_one_that_generated_c_leaves_to_a_function(tmp_path):
+    path, result = saved(tmp_path, flow_models.swapping), tmp_path / "net.c"
+    refusal = run("compile", path, "-d", U55, "-o", result, "--max-latency", "1s", status=3).stderr
+    assert "cannot be judged: the time of WHILE" in refusal
+
+
 @pytest.mark.parametrize(
     ("test", "start", "rounds"),
     [
