@@ -4,6 +4,7 @@ docs/rewrites.md says what each gains. One with a name runs only if `ReadOptions
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from cascader.device.description import Device
 from cascader.errors import InputError
@@ -11,7 +12,6 @@ from cascader.graph.cascader_graph import CascaderGraph
 from cascader.graph.ends import cut_to_suggest
 from cascader.graph.layer import Network
 from cascader.graph.part import CpuPart, Part
-from cascader.legalize.building.blocks import blocks_of, junction_part
 from cascader.legalize.building.draft import Draft
 from cascader.legalize.fusing.attention import join_products
 from cascader.legalize.fusing.chains import form_chains
@@ -68,18 +68,11 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
     The model's inputs and outputs, its variables and the tensors of CPU Parts are never views.
     """
     network = assume_int8(network) if options.assume_int8 else network
-    pieces = blocks_of(network, device, options)
-    if pieces[1:]:  # the NPU takes variables over in all blocks or in none
-        options = options.without_rewrite("own-variables")
-    parts: list[Part] = []
-    drafts: list[Draft] = []
-    for piece in pieces:
-        if isinstance(piece, Network):
-            drafts.append(rewritten(piece, device, options))
-            parts += _parts(drafts[-1])
-        else:
-            parts.append(junction_part(piece, device, has_cpu=network.has_cpu))
-    network = network if pieces[1:] else drafts[0].network
+    if any(layer.unfolded or layer.op in INNER_JUNCTION_OPS for layer in network.layers):
+        parts, drafts = _block_by_block(network, device, options)
+    else:
+        drafts = [rewritten(network, device, options)]
+        parts, network = _parts(drafts[0]), drafts[0].network
     graph = CascaderGraph(
         network.inputs,
         network.outputs,
@@ -94,6 +87,25 @@ def legalize(network: Network, device: Device, options: ReadOptions) -> Cascader
         npu = device.npu.name
         _refuse_cpu_parts(graph, f"A TOSA model has no CPU to fall back on, and {npu} cannot run:")
     return graph
+
+
+def _block_by_block(
+    network: Network, device: Device, options: ReadOptions
+) -> tuple[list[Part], list[Draft]]:
+    from cascader.legalize.building.blocks import blocks_of, junction_part
+
+    # The NPU takes the variables over in all blocks or in none.
+    layers = Draft(network, device, options).with_own_variables(network.layers)
+    options = options.without_rewrite("own-variables")
+    parts: list[Part] = []
+    drafts: list[Draft] = []
+    for piece in blocks_of(replace(network, layers=tuple(layers)), device, options):
+        if isinstance(piece, Network):
+            drafts.append(rewritten(piece, device, options))
+            parts += _parts(drafts[-1])
+        else:
+            parts.append(junction_part(piece, device, has_cpu=network.has_cpu))
+    return parts, drafts
 
 
 def rewritten(network: Network, device: Device, options: ReadOptions) -> Draft:

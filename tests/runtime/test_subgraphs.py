@@ -6,10 +6,13 @@ from ai_edge_litert import schema_py_generated as schema
 
 import cascader
 from cascader.commands.compiling import compile_plan
+from cascader.device.config import as_device
 from cascader.errors import InputError, LimitError, VerificationError
+from cascader.frontends.loader import load_graph
 from cascader.frontends.rounds import Counting, count_rounds
 from cascader.frontends.tflite.editing import EditableModel, pack
 from cascader.frontends.tflite.model import decode_model
+from cascader.options import ReadOptions
 from cascader.program.plan_io import decode_plan, encode_plan
 from tests.support import flow_models, mixed_models
 from tests.support.commands import run
@@ -38,6 +41,7 @@ def codes(data):
         ("open_ended", U85, {"separate_io_regions": True}, {"while"}),
         ("gated", "ethos-u65-256", {}, {"if", "greater"}),
         ("nested", U85, {}, {"while", "if"}),
+        ("stateful", U85, {}, {"while"}),
     ],
 )
 def test_a_stored_plan_runs_its_subgraphs_on_the_npu(tmp_path, make, device, options, on_cpu):
@@ -48,6 +52,17 @@ def test_a_stored_plan_runs_its_subgraphs_on_the_npu(tmp_path, make, device, opt
     verification = compile_plan(path, plan).verification
     assert verification.bit_exact and not verification.warnings
     runs_as_the_original(path, plan, inferences=5)
+
+
+def test_a_subgraph_takes_no_name_of_the_firsts(tmp_path):
+    """Plans of earlier versions find their layers' weights by name."""
+    path = saved(tmp_path, flow_models.refinement)
+    whole, laid_out = (
+        load_graph(path, as_device(U55), ReadOptions(ignore_ops=ops)) for ops in (("WHILE",), ())
+    )
+    outer = [part for part in whole.part_order if part.op != "while"]
+    assert all(part.layer == part.output_tensor.name for part in outer)
+    assert any(part.layer.startswith("body2/") for part in laid_out.part_order)
 
 
 def test_packed_operands_pass_through_a_loop(tmp_path):

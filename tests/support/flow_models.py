@@ -124,4 +124,21 @@ def nested():
     return model, counted_loop(model, 4, body, model.dense(model.input((1, 16)), 16))
 
 
-FLOWING = (refinement, recurrence, swapping, open_ended, gated, nested)
+def stateful():
+    """A variable keeps the loop's state from one inference to the next."""
+    model = ModelBuilder()
+    x = model.input((1, 16))
+
+    def handle():
+        return model.op("VAR_HANDLE", [], model.tensor((), "resource", None), shared_name="state")
+
+    def start():
+        first = model.constant([[x.zero_point] * 16], "int8", x.scale, x.zero_point)
+        return model.op("ASSIGN_VARIABLE", [handle(), first], [])
+
+    model.op("CALL_ONCE", [], [], init_subgraph_index=_subgraph(model, "start", start, [])[0])
+    variable = handle()
+    state = model.add(model.op("READ_VARIABLE", [variable], model.like(x)), x)
+    [state] = counted_loop(model, 2, lambda _, y: [model.dense(y, 16)], model.dense(state, 16))
+    model.op("ASSIGN_VARIABLE", [variable, state], [])
+    return model, [model.dense(state, 4)]

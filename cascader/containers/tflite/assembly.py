@@ -136,21 +136,20 @@ class Assembly:
 
     def _carry_over(self, original: Any, model: Any) -> None:
         # Once the NPU has taken the variables over, nothing runs the subgraph that starts them.
-        was_called, is_called = (
-            any(c.builtinCode == schema.BuiltinOperator.CALL_ONCE for c in codes)
-            for codes in (
-                [original.operatorCodes[o.opcodeIndex] for o in self._source.operators],
-                self._codes,
-            )
-        )
-        for number in range(1, len(original.subgraphs)) if is_called or not was_called else ():
-            model.subgraphs.append(self._made.get(number) or self._kept(original.subgraphs[number]))
+        was_called, is_called = map(_initialisers, (self._source, self._graph))
+        idle = was_called - is_called
+        for number, graph in enumerate(original.subgraphs[1:], 1):
+            if number not in idle:
+                model.subgraphs.append(self._made.get(number) or self._kept(graph))
+            elif number < len(original.subgraphs) - 1:  # later ones keep their numbers
+                model.subgraphs.append(schema.SubGraphT([], [], [], []))
+                self._offsets_in[number] = []
         model.metadata += [
             self._metadata(entry.name, self._data(entry.buffer))
             for entry in original.metadata or ()
             if entry.name != ALLOCATION_METADATA.encode()
         ]
-        entries = {0, *(n for n in range(len(model.subgraphs)) if n not in self._made)}
+        entries = {0, *(n for n in range(len(model.subgraphs)) if n not in {*self._made, *idle})}
         signatures = original.signatureDefs or ()
         model.signatureDefs = [s for s in signatures if s.subgraphIndex in entries] or None
         for side in ("inputs", "outputs"):  # an integer end takes the name of its float one
@@ -217,6 +216,11 @@ class Assembly:
             return listed.index(vars(code))
         self._codes.append(code)
         return len(listed)
+
+
+def _initialisers(graph: Any) -> set[int]:
+    options = (operator.builtinOptions for operator in graph.operators or ())
+    return {each.initSubgraphIndex for each in options if isinstance(each, schema.CallOnceOptionsT)}
 
 
 def _integers(values: Any) -> list[int]:

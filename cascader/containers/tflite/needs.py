@@ -39,6 +39,7 @@ from cascader.program.steps import CpuStep, Step
 _NO_DATA, _SOME_DATA = np.zeros(0, np.uint8), np.zeros(1, np.uint8)
 _CONSTANT = TensorRecord("", (), (), "uint8", _SOME_DATA, None, False, False)
 _NPU = OperatorRecord("CUSTOM", NPU_OPERATOR, (), (), (), {}, _NO_DATA)
+_EMPTY = Subgraph("", (), (), (), ())
 _OWN_PART = "a Part of the user's own"
 _IN_STRIPES = (
     "A Part runs on the CPU in stripes, which needs a runtime of your own: `compile` refuses the"
@@ -164,7 +165,7 @@ def _tflite_model(path: Path, _sha256: str | None) -> TfliteModel | None:
 
 def _sketch(listing: Listing, original: TfliteModel | None) -> TfliteModel:
     """The file as it would be read back, but for its names and the contents of its constants."""
-    original = original or TfliteModel((Subgraph("", (), (), (), ()),), {})
+    original = original or TfliteModel((_EMPTY,), {})
     graphs = list(original.subgraphs)
     offsets = [[UNPLACED] * len(graph.tensors) for graph in graphs]
     for number, listed in listing.subgraphs.items():
@@ -172,12 +173,13 @@ def _sketch(listing: Listing, original: TfliteModel | None) -> TfliteModel:
         operators = tuple(_operator(each, listing) for each in listed.operators)
         graphs[number] = Subgraph("", tensors, operators, listed.inputs, listed.outputs)
         offsets[number] = listed.offsets
-    was_started, is_started = (
-        any(each.code == "CALL_ONCE" for each in side[0].operators)
-        for side in (original.subgraphs, graphs)
+    was_called, is_called = (
+        {each.options["init_subgraph_index"] for each in side if each.code == "CALL_ONCE"}
+        for side in (original.subgraphs[0].operators, graphs[0].operators)
     )
-    if was_started and not is_started:  # the file drops an idle initialiser
-        del graphs[1:]
+    for idle in was_called - is_called:  # the file empties an idle initialiser, or drops it
+        graphs[idle], offsets[idle] = _EMPTY, []
+        graphs = graphs[:-1] if idle == len(graphs) - 1 else graphs
     words = np.array([0, 0, 0, *chain.from_iterable(offsets)], "<i4")
     return TfliteModel(tuple(graphs), {ALLOCATION_METADATA: words.view(np.uint8)})
 

@@ -99,11 +99,13 @@ class _NetworkReader:
         return with_integer_ends(network) if options.integer_io else network
 
     def _read_subgraph(self, number: int) -> list[Layer]:
+        """Layers of the others bear their subgraph's name, and so take none of the first's."""
+        scope = f"{self._model.subgraphs[number].name or number}/" if number else ""
         layers = []
         for index in self._model.operator_numbers(number):
             record = self._main.operators[index]
             self.place = f"operator {index} ({record.custom_code or record.code})"
-            if layer := self._read_operator(index, record):
+            if layer := self._read_operator(index, record, scope):
                 layers.append(self._entered(layer, record) if record.code in _CALLERS else layer)
         return layers
 
@@ -123,7 +125,7 @@ class _NetworkReader:
         reason = f"it runs whole, since {obstacle}"
         return replace(layer, operator=Opaque(reason)) if obstacle else layer
 
-    def _read_operator(self, index: int, record: OperatorRecord) -> Layer | None:
+    def _read_operator(self, index: int, record: OperatorRecord, scope: str) -> Layer | None:
         node = self._node(record)
         # An output of the model must be written on every inference.
         foldable = self._folded_bytes < _FOLDING_ALLOWANCE_BYTES and not any(
@@ -135,7 +137,7 @@ class _NetworkReader:
         require(len(reading.shapes) == len(record.outputs), "it has the wrong number of outputs")
         outputs = tuple(map(self._tensors.define, record.outputs, reading.shapes))
         op = op_of(record.code)
-        name = self._unique(outputs[0].name if outputs else op)
+        name = self._unique(scope + (outputs[0].name if outputs else op))
         inputs, outputs = self._variables.attach(node, reading.operands, outputs)
         layer = Layer(name, op, reading.operator, inputs, outputs, index, reading.inexact)
         if reading.adapted:
@@ -199,9 +201,8 @@ class _NetworkReader:
 
     def _other_subgraphs(self) -> list[str]:
         """The names of those that no WHILE or IF runs, and that do more than start variables."""
-        if self._variables.has_plain_initialiser:
-            return []
-        callers = (each for each in self._main.operators if each.code in _CALLERS)
+        codes = (*_CALLERS, *["CALL_ONCE"] * self._variables.has_plain_initialiser)
+        callers = (each for each in self._main.operators if each.code in codes)
         called = {0, *(index for each in callers for index in each.options.values())}
         graphs = enumerate(self._model.subgraphs)
         return [graph.name or f"number {n}" for n, graph in graphs if n not in called]

@@ -22,7 +22,7 @@ class ResourceVariables:
 
     @property
     def has_plain_initialiser(self) -> bool:
-        """Whether the only other subgraph runs once, to give the variables their first values."""
+        """Whether just one other subgraph has variables, and only to give them first values."""
         return bool(self._initial)
 
     def attach(
@@ -61,9 +61,15 @@ class ResourceVariables:
 
 def _initial_values(model: TfliteModel) -> dict[_Key, TensorRecord]:
     """What the initialiser assigns; nothing if any other subgraph could touch a variable too."""
-    main, *others = model.subgraphs
-    called = [op.options["init_subgraph_index"] for op in main.operators if op.code == "CALL_ONCE"]
-    return dict(_assignments(others[0])) if called == [1] and len(others) == 1 else {}
+    starts = (op for op in model.whole.operators if op.code == "CALL_ONCE")
+    called = [op.options["init_subgraph_index"] for op in starts]
+    graphs = enumerate(model.subgraphs)
+    users = [n for n, graph in graphs if n and any(t.type == "resource" for t in graph.tensors)]
+    return (
+        dict(_assignments(model.subgraphs[users[0]]))
+        if users and called == users[:1] == users
+        else {}
+    )
 
 
 def _assignments(subgraph: Subgraph) -> Iterator[tuple[_Key, TensorRecord]]:

@@ -72,13 +72,17 @@ class Draft:
         self.builders, self.fixed = builders, _fixed(builders)
         self.network = replace(self.network, layers=tuple(each.layer for each in builders))
 
-    def _legalized(self, layers: Sequence[Layer]) -> list[Builder]:
-        """From the outputs back, so that dead layers and merged ones are never reached."""
+    def with_own_variables(self, layers: Sequence[Layer]) -> Sequence[Layer]:
         interpreted = not self.options.for_generated_c
         # NXP's delegate forgets the state that the NPU holds.
         is_forgotten = interpreted and self.device.runtime is Runtime.NXP_DELEGATE
         if "own-variables" in self.options.rewrites and not is_forgotten:
-            layers = take_over_variables(layers, self._runs_on_npu, has_interpreter=interpreted)
+            return take_over_variables(layers, self._runs_on_npu, has_interpreter=interpreted)
+        return layers
+
+    def _legalized(self, layers: Sequence[Layer]) -> list[Builder]:
+        """From the outputs back, so that dead layers and merged ones are never reached."""
+        layers = self.with_own_variables(layers)
         producers = {t: each for each in layers if self._may_merge(each) for t in each.outputs}
         given = _in_any_shape(self.network.inputs, layers)
         needed, count = set(self.network.outputs), 0

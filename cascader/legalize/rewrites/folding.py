@@ -71,7 +71,7 @@ def fold(layer: Layer) -> bool:
     operands = [tensor for tensor in layer.inputs if tensor]
     if not (isinstance(layer.operator, Structural) and all(t.is_constant for t in operands)):
         return False
-    if any(math.prod(tensor.shape) > MAX_FOLDED_ELEMENTS for tensor in layer.outputs):
+    if any(t.is_variable or math.prod(t.shape) > MAX_FOLDED_ELEMENTS for t in layer.outputs):
         return False
     moves = moves_of(layer)
     if moves is None or not all(move.is_verbatim for move in moves):
