@@ -20,9 +20,12 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
+def report(what: str, done: int, total: int) -> None:
+    if listener := _listener.get():
+        listener(what, done, total)
+
+
 def counting(what: str, items: Collection[_Item]) -> Iterator[_Item]:
-    listener = _listener.get()
     for done, item in enumerate(items):
-        if listener:
-            listener(what, done, len(items))
+        report(what, done, len(items))
         yield item

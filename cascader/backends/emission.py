@@ -25,7 +25,7 @@ Places = Mapping[int, tuple[int, int]]  # each buffer's region, and its address 
 
 WORD_BYTES = 4
 _KEPT = -(1 << 62)  # the step leaves this register alone
-_MAP_REGISTERS = (
+MAP_REGISTERS = (
     *("REGION", "HEIGHT0", "HEIGHT1", "WIDTH0", "BASE0", "BASE1", "BASE2", "BASE3"),
     *("STRIDE_Y", "STRIDE_X", "STRIDE_C"),
 )
@@ -141,7 +141,7 @@ class _RegisterTable:
         kernels = {row: s for row, s in steps.items() if isinstance(s, NpuStep)}
         for port, name in enumerate(("IFM", "IFM2", "OFM")):
             maps = {row: each[port] for row, each in self.starts.items() if each[port] is not None}
-            yield from self._group(maps, self._map_row, [f"{name}_{n}" for n in _MAP_REGISTERS])
+            yield from self._group(maps, self._map_row, [f"{name}_{n}" for n in MAP_REGISTERS])
         settings = {row: each[3] for row, each in self.starts.items()}
         yield from self._group(settings, partial(encoder.kernel_settings, npu))
         waits = {row: n for row, n in zip(steps, self.dependencies, strict=True) if row in kernels}
@@ -189,7 +189,7 @@ class _RegisterTable:
 
     def _map_row(self, port: Port) -> tuple[int, ...]:
         if isinstance(port, int):
-            return port, *(_KEPT,) * (len(_MAP_REGISTERS) - 1)
+            return port, *(_KEPT,) * (len(MAP_REGISTERS) - 1)
         assert port is not None
         region, base = self.places[port.buffer]
         return region, *tile_registers(port, base), port.stride_y, port.stride_x, port.stride_c

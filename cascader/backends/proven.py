@@ -12,7 +12,7 @@ from pathlib import Path
 from cascader.backends import combinations
 from cascader.backends.backend import backend_of
 from cascader.backends.combinations import TILED_IN_HEIGHT, Role
-from cascader.backends.neighbours import AddressSpace, kernel_pairs
+from cascader.backends.neighbours import pairings
 from cascader.device.description import Npu
 from cascader.device.families import FAMILIES, Family
 from cascader.device.memory import Layout
@@ -76,9 +76,8 @@ def combinations_by_step(npu: Npu, program: Program) -> Iterator[tuple[int, str]
     for position, step in enumerate(program.steps):
         if isinstance(step, NpuStep):
             yield from ((position, each) for each in combinations_of(npu, step))
-    space = AddressSpace(npu, program.buffers)
-    for position, before, step in kernel_pairs(program.steps):
-        if combination := space.combination(before, step):
+    for position, kernel, pairing in pairings(npu, program):
+        if combination := pairing.combination(kernel.block_dependency):
             yield position, combination
 
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from cascader.backends.neighbours import AddressSpace, kernel_pairs
+from cascader.backends.neighbours import pairings
 from cascader.backends.proven import unproven_steps
 from cascader.backends.synchronise import with_command_bytes, with_explicit_waits
 from cascader.device.description import Device, Npu
@@ -24,8 +24,8 @@ def mended(program: Program, device: Device) -> Program:
 
 def with_safe_waits(program: Program, npu: Npu) -> Program:
     """As `mended`, but for `command_bytes`."""
-    space, steps = AddressSpace(npu, program.buffers), list(program.steps)
-    for position, before, step in kernel_pairs(program.steps):
-        if step.block_dependency > (allowed := space.pairing(before, step).allowed):
-            steps[position] = replace(step, block_dependency=allowed)
+    steps = list(program.steps)
+    for position, step, pairing in pairings(npu, program):
+        if step.block_dependency > pairing.allowed:
+            steps[position] = replace(step, block_dependency=pairing.allowed)
     return with_explicit_waits(program._replace(steps=tuple(steps)), npu)

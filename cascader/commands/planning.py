@@ -163,8 +163,7 @@ class Planner:
         """The smaller plans of the frontier within 5% of its time and flash, and last itself."""
         own = plan.summary
         for outcome in self._frontier.points:
-            cycles = outcome.timeline.cycles + outcome.timeline.cpu_cycles
-            as_fast = cycles <= (own.cycles + own.cpu_cycles) * (1 + BALANCED_MARGIN)
+            as_fast = outcome.all_cycles <= (own.cycles + own.cpu_cycles) * (1 + BALANCED_MARGIN)
             as_compact = outcome.flash_bytes <= own.flash_bytes * (1 + BALANCED_MARGIN)
             if outcome.sram_bytes < own.sram_bytes and as_fast and as_compact:
                 yield self._plan(outcome)
@@ -195,13 +194,12 @@ class Planner:
     def alternatives(self, plan: Plan, part_id: int) -> list[Alternative]:
         """Other ways to run the cascade that a Part has in `plan`, which `choose` gave."""
         _, outcome = self._plans[_point_of(plan.summary)]
-        floorplan = outcome.lowered.floorplan
-        problem = floorplan.runs.problem
+        problem = outcome.floorplan.problem
         part = problem.graph.part_order[part_id]
         if part.in_line:
             return []
         index = problem.arrangement.order.index(part)
-        return explanations.alternatives(self._frontier.candidates[problem], floorplan, index)
+        return explanations.alternatives(outcome.floorplan, index)
 
     def _plan(self, outcome: Outcome) -> Plan:
         sketch = self._sketch(outcome)
@@ -225,8 +223,8 @@ class Planner:
                 tensors=(),
                 parts=(),
                 cascades=(),
-                buffers=outcome.lowered.program.buffers,
-                steps=outcome.lowered.program.steps,
+                buffers=outcome.program.buffers,
+                steps=outcome.program.steps,
             )
             if plan.most_call_cycles is not None:
                 plan = in_shorter_calls(plan, graph, plan.most_call_cycles) or plan
@@ -235,17 +233,17 @@ class Planner:
 
     def _lower_bound(self, outcome: Outcome) -> Point:
         outcomes = self._frontier.points if self._curve else [outcome]
-        weight_bytes = min(each.lowered.encoded_weight_bytes for each in outcomes)
+        weight_bytes = min(each.figures.encoded_weight_bytes for each in outcomes)
         is_resident = isinstance(self._frontier, ResidentFrontier)  # no weight need be loaded
         return bounds.with_loading(self._bound, self.device, 0 if is_resident else weight_bytes)
 
     @cached_property
     def _bound(self) -> Point:
-        return bounds.lower_bound(self._frontier.candidates)
+        return bounds.lower_bound(self._frontier.problems)
 
     def _described(self, sketch: Plan, outcome: Outcome) -> Plan:
-        problem = outcome.lowered.floorplan.runs.problem
-        describer = Describer(outcome, self._frontier.candidates[problem])
+        problem = outcome.floorplan.problem
+        describer = Describer(outcome)
         plan = replace(
             sketch,
             lower_bound=self._lower_bound(outcome),
@@ -255,7 +253,7 @@ class Planner:
             cascades=describer.cascades(),
             graph=self._models[problem.graph].record,
         )
-        is_cut = plan.steps is not outcome.lowered.program.steps
+        is_cut = plan.steps is not outcome.program.steps
         return _with_unproven_named(with_parts_retimed(plan) if is_cut else plan)
 
 
@@ -266,7 +264,7 @@ def as_compiled(model: StrPath | None, read: ReadOptions) -> ReadOptions:
 
 
 def _graph_of_outcome(outcome: Outcome) -> CascaderGraph:
-    return outcome.lowered.floorplan.runs.problem.graph
+    return outcome.floorplan.problem.graph
 
 
 def _point_of(own: Summary) -> FrontierPoint:

@@ -13,7 +13,7 @@ from cascader.device.datapath import Demand, datapath_of
 from cascader.device.description import Npu
 from cascader.device.job import Dataflow
 from cascader.device.memory import BRICK
-from cascader.integers import Ints, ceil_div, round_up
+from cascader.integers import Ints, round_up
 from cascader.operators.geometry import Shape
 from cascader.operators.npu import (
     ELEMENT_BYTES,
@@ -106,53 +106,3 @@ def widest_blocks(npu: Npu, demand: Demand, micro: Shape) -> Ints:
     heights = np.arange(micro.height, npu.max_block.height + 1, micro.height)[:, None]
     depths = np.arange(micro.depth, npu.max_block.depth + 1, micro.depth)
     return datapath_of(npu).widest(npu, demand, micro, heights, depths)
-
-
-_HEIGHT_STEPS = np.array([1, 2, 3, 4, 6, 8, 16, 128])[:, None]  # in micro-blocks
-_DEPTHS = np.array([16, 32, 48, 64, 128, 256])
-
-
-def candidate_blocks(npu: Npu, demand: Demand, micro: Shape, shapes: Ints) -> tuple[Ints, Ints]:
-    """Legal blocks worth costing for each of `shapes`: their shapes' indices, and the blocks.
-
-    For a few heights and depths, the block is as wide as fits. It is then shrunk to divide the
-    shape evenly, because a sliver at the edge costs as many weights as a full block.
-    """
-    height, width, depth = shapes.T[:, :, None, None]
-    if demand.resize_columns:
-        return np.arange(len(shapes)), _resize_blocks(npu, demand, micro, shapes[:, 1])
-    tallest = np.minimum(_HEIGHT_STEPS * micro.height, npu.max_block.height)
-    heights = _evened(height, tallest, micro.height)
-    granule = max(micro.depth, datapath_of(npu).DEPTH_GRANULE)
-    deepest = np.minimum(
-        round_up(_DEPTHS, granule), max(demand.most_depth or npu.max_block.depth, granule)
-    )
-    depths = np.minimum(deepest, round_up(depth, granule))
-    table = widest_blocks(npu, demand, micro)
-    widest = table[heights // micro.height - 1, depths // micro.depth - 1]
-    wanted = widest > 0
-    wanted[:, 1:] &= heights[:, 1:] != heights[:, :-1]
-    wanted[:, :, 1:] &= depths[:, :, 1:] != depths[:, :, :-1]
-    index, row, column = wanted.nonzero()
-    blocks = np.empty((len(index), 3), np.int64)
-    blocks[:, 0] = heights[index, row, 0]
-    blocks[:, 1] = _evened(width[index, 0, 0], widest[wanted], micro.width)
-    blocks[:, 2] = depths[index, 0, column]
-    return index, blocks
-
-
-def _resize_blocks(npu: Npu, demand: Demand, micro: Shape, widths: Ints) -> Ints:
-    """One row of one brick, whose input fits a buffer that has a byte for each MAC."""
-    assert demand.resize_columns
-    outputs, inputs = demand.resize_columns
-    pixels = npu.macs_per_cycle // (BRICK * demand.element_bytes)
-    most = min((pixels - 2) * outputs // inputs + 1, npu.max_block.width)
-    unit = min(micro.width, most)
-    blocks = np.full((len(widths), 3), (1, 0, BRICK))
-    blocks[:, 1] = _evened(widths, np.array(most // unit * unit), unit)
-    return blocks
-
-
-def _evened(extent: Ints, most: Ints, unit: int) -> Ints:
-    """The smallest multiple of `unit` that covers `extent` in as few pieces as `most` does."""
-    return round_up(ceil_div(extent, ceil_div(extent, most)), unit)

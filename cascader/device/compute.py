@@ -3,12 +3,9 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from cascader.device.datapath import DOT_PRODUCT, SUBKERNEL, datapath_of
 from cascader.device.description import Npu
 from cascader.device.job import Dataflow
-from cascader.device.transfers import Amount
 from cascader.integers import round_up
 from cascader.operators.geometry import Shape, Window
 from cascader.operators.npu import (
@@ -95,43 +92,3 @@ def _output_cycles(npu: Npu, operation: Operation) -> float:
     if order.index(1) < order.index(0) or operation.reverse == 1:  # columns leave at half the rate
         cycles = max(cycles, 2 * rates.table)
     return cycles if operation.activation is Activation.NONE else max(cycles, rates.table)
-
-
-class BlockAxis(NamedTuple):
-    """How blocks divide one axis of a step's output."""
-
-    extent: Amount
-    blocks: Amount
-    first: Amount  # the size of every block but the last
-    last: Amount
-
-    @classmethod
-    def cut(cls, extent: Amount, block: Amount) -> "BlockAxis":
-        blocks = np.ceil(extent / block)
-        return cls(extent, blocks, np.minimum(block, extent), extent - (blocks - 1) * block)
-
-
-def array_cycles(
-    work: ChannelWork, y: BlockAxis, x: BlockAxis, channels: Amount
-) -> tuple[Amount, Amount]:
-    """The cycles of the MAC array, without and with its waits for the weight decoder.
-
-    Each weight is decoded once a block and used for all its micro-blocks, so a block of few
-    pixels waits for the decoder.
-    """
-    if not work.mac_cycles:
-        return 0.0, 0.0
-    height, width = work.micro.height, work.micro.width
-    if work.lays_rows_flat:
-        width = width * (1 + ((y.extent == 1) & (x.extent % 2 == 0)))
-    rows = np.ceil(y.first / height) * work.mac_cycles
-    last_rows = np.ceil(y.last / height) * work.mac_cycles
-    columns, last_columns = np.ceil(x.first / width), np.ceil(x.last / width)
-    above, beside = y.blocks - 1, x.blocks - 1
-
-    def row_of_blocks(cycles: Amount) -> Amount:
-        full = np.maximum(cycles * columns, work.decode_cycles)
-        return beside * full + np.maximum(cycles * last_columns, work.decode_cycles)
-
-    busy = (above * rows + last_rows) * (beside * columns + last_columns)
-    return busy * channels, (above * row_of_blocks(rows) + row_of_blocks(last_rows)) * channels

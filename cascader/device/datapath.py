@@ -83,8 +83,8 @@ class Datapath(Protocol):
     def widest(self, npu: Npu, demand: Demand, micro: Shape, heights: Ints, depths: Ints) -> Ints:
         """The greatest legal width of a block, or 0, for a column of heights by a row of depths."""
 
-    def keeps_input(self, npu: Npu, demand: Demand, ifm_depth: int, height: Any, width: Any) -> Any:
-        """Whether a block's whole input stays inside the NPU for the next block of channels."""
+    def kept_pixels(self, npu: Npu, demand: Demand, ifm_depth: int) -> int:
+        """The most of a block's input that stay inside the NPU for the next block of channels."""
 
     def array_use(
         self, operation: Operation, pieces: list[int], depth: int, micro: Shape, sparse: bool

@@ -74,7 +74,7 @@ class NpuTask:
     def job(self, device: Device, homes: Sequence[Home], weight_memory: Memory) -> Job:
         """The task as the cycle model sees it. `homes` are of each read and then of the write."""
         places = zip((*range(len(self.reads)), -1), homes, strict=True)
-        ifm, *others, ofm = operands = [self._operand(*each) for each in places]
+        ifm, *others, ofm = operands = [self.operand(*each) for each in places]
         chain = tuple((each, (operands[n],) if n else ()) for each, n in self.chain)
         ifm2 = others[0] if len(others) > sum(bool(n) for _, n in self.chain) else None
         job = Job(self.operation, self.reads[0].shape.depth, ifm, ofm, ifm2, chain=chain)
@@ -88,7 +88,8 @@ class NpuTask:
         weights = weight_memory, per_channel, formats, pixels
         return Job(job.operation, job.ifm_depth, ifm, ofm, None, *weights, chain)
 
-    def _operand(self, operand: int, home: Home) -> Operand:
+    def operand(self, operand: int, home: Home) -> Operand:
+        """One of its reads, or with a negative number its write."""
         region, element_bytes = (*self.reads, self.write)[operand], self.element_bytes[operand]
         height, width, depth = (
             self.operation_on(operand).kind in ELEMENTWISE and have < need

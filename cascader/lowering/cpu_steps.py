@@ -1,16 +1,15 @@
 """The steps of Parts that are no NPU operation: one for the whole Part, or one for each stripe."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from cascader.graph.lookup import LookupPart
 from cascader.graph.maps import axes_of, on_axes
 from cascader.graph.part import Target
-from cascader.lowering.boxes import Box
 from cascader.operators.geometry import Shape
 from cascader.operators.reach import Reach
+from cascader.program.rows import StepRow
 from cascader.program.steps import CpuStep, DmaStep, FeatureMap, Indexing, Piece, Repeat, Span
 from cascader.schedule.problem import Access, Stage, Storage
 
@@ -45,23 +44,21 @@ def lookup_step(part: LookupPart, whole: CpuStep) -> DmaStep:
     return DmaStep(source, result, whole.part, repeats=tuple(repeats), indexing=indexing)
 
 
-def striped_steps(
-    stage: Stage, whole: CpuStep, boxes: Sequence[Box], cycles: int
-) -> Iterator[CpuStep]:
-    """`cycles` are of all the stripes, and are shared out by their elements."""
-    done = list(accumulate((box.ofm.shape.elements for box in boxes), initial=0))
-    for box, (before, after) in zip(boxes, pairwise(done), strict=True):
-        starts = (Shape(*map(_first, reaches, box.origin)) for reaches in stage.reaches)
-        yield replace(
-            whole,
-            reads=(),
-            writes=(),
-            cycles=cycles * after // done[-1] - cycles * before // done[-1],
-            macs=whole.macs * after // stage.shape.elements
-            - whole.macs * before // stage.shape.elements,
-            read_pieces=tuple(map(_piece, stage.reads, starts, box.inputs)),
-            written_piece=_piece(stage.writes[0], box.origin, box.ofm),
-        )
+def stripe_step(stage: Stage, whole: CpuStep, row: StepRow, done_elements: int) -> CpuStep:
+    """The Part's MACs are shared out among its stripes by their elements."""
+    assert row.ofm is not None
+    edges = done_elements, done_elements + row.ofm.shape.elements
+    before, after = (whole.macs * edge // stage.shape.elements for edge in edges)
+    starts = (Shape(*map(_first, reaches, row.origin)) for reaches in stage.reaches)
+    return replace(
+        whole,
+        reads=(),
+        writes=(),
+        cycles=row.cycles,
+        macs=after - before,
+        read_pieces=tuple(map(_piece, stage.reads, starts, row.inputs)),
+        written_piece=_piece(stage.writes[0], row.origin, row.ofm),
+    )
 
 
 def _first(reach: Reach, output: int) -> int:

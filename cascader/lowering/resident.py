@@ -4,7 +4,6 @@ A constant is named here by its offset in flash, which is the same each time a f
 """
 
 from collections.abc import Collection
-from dataclasses import replace as replace_fields
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -14,7 +13,7 @@ from cascader.device.description import Device
 from cascader.device.memory import ALIGNMENT, Layout, Memory
 from cascader.integers import round_up
 from cascader.lowering.floorplan import Floorplan
-from cascader.lowering.lower import Lowered, lower
+from cascader.lowering.lower import lower
 from cascader.program.kept import kept_first
 from cascader.program.steps import COMMANDS_BUFFER, Buffer, CpuStep, Holding, Program
 
@@ -28,14 +27,13 @@ class Residents(NamedTuple):
 
 def lower_with(
     residents: Residents, floorplan: Floorplan, budget_bytes: int, device: Device
-) -> Lowered:
+) -> Program:
     """`budget_bytes` is for all but the residents, which lie below the rest with the state."""
-    lowered = lower(floorplan, budget_bytes, residents.constants)
-    variables = floorplan.runs.problem.graph.variable_ids
-    program = with_copies(lowered.program, residents.constants)
+    program = with_copies(lower(floorplan, budget_bytes, residents.constants), residents.constants)
+    variables = floorplan.problem.graph.variable_ids
     program = with_commands(program, payload_bytes(program)) if residents.commands else program
     program = synchronise(kept_first(program, Memory.SRAM, variables), device)
-    return replace_fields(lowered, program=with_room_for_commands(program, device))
+    return with_room_for_commands(program, device)
 
 
 def with_room_for_commands(program: Program, device: Device) -> Program:

@@ -10,7 +10,6 @@ from typing import Any
 from cascader.commands.vela.matching import Replacement
 from cascader.device.memory import Memory
 from cascader.program.plan_file import PartEntry
-from cascader.program.step_costs import cost_steps
 from cascader.program.steps import TABLE_BUFFER, DmaStep, NpuStep
 from cascader.program.timeline import time_program
 from cascader.report.sweep_table import inert
@@ -82,7 +81,7 @@ class VelaTables:
 
     def _count(self) -> None:
         program, device = self._plan.program, self._plan.device
-        timeline, (costs, rows) = time_program(program, device), cost_steps(program, device)
+        timeline = time_program(program, device)
         external = self._areas[Memory.DRAM if device.dedicated_sram else Memory.FLASH]
 
         def area(buffer: int) -> str:
@@ -105,13 +104,13 @@ class VelaTables:
                     moved += [(step.destination.buffer, f"{kind}_write", timeline.write_bytes)]
             else:
                 continue
-            counts, cost = self._by_part[step.part], costs[rows[index]].pace
+            counts, (on_sram, outside) = self._by_part[step.part], timeline.port_cycles[index]
             for buffer, kind, sizes in moved:
                 counts[f"{area(buffer)}_{kind}_bytes"] += int(sizes[index])
                 counts[f"{area(buffer)}_total_bytes"] += int(sizes[index])
             counts[f"{self._areas[Memory.FLASH]}_total_bytes"] += step.command_bytes
-            counts["cycles_sram_access"] += round(cost.sram_cycles)
-            counts[f"cycles_{external}_access"] += round(cost.external_cycles)
+            counts["cycles_sram_access"] += int(on_sram)
+            counts[f"cycles_{external}_access"] += int(outside)
             counts["cycles_total"] += int(timeline.charged[index])
             counts["nn_macs"] += int(timeline.macs[index])
             if isinstance(step, NpuStep):

@@ -16,16 +16,8 @@ class Tiling(NamedTuple):
     recompute: bool = False  # rows that two stripes share are computed twice, not kept in a ring
     unpadded: bool = False  # the same, but only where a ring would have to be padded to bricks
     heights: tuple[int, ...] = ()  # of single stages, from the last backwards, in place of `height`
-    upward: bool = (
-        False  # from the last row to the first, unless the addresses call for the reverse
-    )
-
-    def rows_of(self, stages_from_last: int) -> int:
-        given = stages_from_last < len(self.heights)
-        return self.heights[stages_from_last] if given else self.height
-
-
-WHOLE = Tiling()
+    upward: bool = False  # from the last row, unless the addresses call for the reverse
+    rolls_only: bool = False  # a tensor that can be no ring is whole, and is not computed twice
 
 
 class Cascade(NamedTuple):
@@ -33,7 +25,7 @@ class Cascade(NamedTuple):
 
     first: int
     last: int
-    tiling: Tiling = WHOLE
+    tiling: Tiling = Tiling()
     buffered: tuple[int, ...] = ()  # the stages whose weights or constant are copied to SRAM
     copies: int = 1  # of each stage's weight buffer; with 2, a slice loads while another is used
     quiet: bool = False  # it needs the bus itself, so no later cascade's load starts beside it

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from cascader.errors import InputError
 from cascader.graph.maps import axes_of
 from cascader.graph.part import EthosuPart, Part, Target
 from cascader.graph.performance import BufferMode
 from cascader.graph.stripes import StripeConfig
 from cascader.graph.tensor import Region, Tensor
-from cascader.integers import Ints
 from cascader.operators.geometry import Shape
 
 
@@ -51,12 +52,13 @@ def whole_cycles(part: Part) -> int:
     return _cycles(part, StripeConfig.tiling(output.shape, output.shape), BufferMode.ROLLING)
 
 
-def striped_cycles(part: Part, ranges: Sequence[tuple[Ints, Ints]]) -> int:
+def striped_cycles(part: Part, ranges: Sequence[Sequence[Sequence[int]]]) -> int:
     """For steps that start and stop at these rows, columns and channels of the output."""
     output = part.output_tensors[0]
     fields = [(extent, extent, extent, 1, 0) for extent in output.shape]
     mode = BufferMode.ROLLING
-    for axis, (start, stop) in zip(axes_of(output.shape, map_of(output)), ranges, strict=True):
+    for axis, edges in zip(axes_of(output.shape, map_of(output)), ranges, strict=True):
+        start, stop = np.transpose(edges)
         if axis is not None and len(start) > 1:
             # Stripes that overlap are cut short at the first edge, so count back from the last.
             stride = int((start[1:] - start[:-1]).max()) or int(stop[1] - stop[0]) or 1

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -42,33 +42,24 @@ class Storage:
     first: int  # -1 if it has contents before the first stage
     last: int  # the number of stages if it must outlast them
     writers: tuple[int, ...]
-    readers: tuple[int, ...]
     movable: bool  # the search chose its memory; otherwise the runtime or the user did
     private: bool  # only Parts that can run in stripes use it, so it need never exist whole
     stripable: bool  # every access fits `shape`, and every writer has all its rows
     boxed: bool  # every access is a box of `shape`, so it has columns and channels to cut too
     brickable: bool  # every access would work in NHCWB16
 
-    def bytes_of(self, shape: Shape, layout: Layout) -> int:
-        """The memory that a box of its elements takes."""
-        return round_up(shape.height * self.pitch_bytes(shape, layout), ALIGNMENT)
-
-    def pitch_bytes(self, shape: Shape, layout: Layout) -> int:
-        """From one row of such a box to the next."""
-        depth = round_up(shape.depth, BRICK) if layout is Layout.NHCWB16 else shape.depth
-        return shape.width * depth * self.tensor.element_bytes
-
-    @cached_property
-    def row_bytes(self) -> int:
-        return self.pitch_bytes(self.shape, self.layout)
-
     @cached_property
     def size(self) -> int:
-        return self.bytes_of(self.shape, self.layout)
+        height, width, depth = self.shape
+        depth = round_up(depth, BRICK) if self.layout is Layout.NHCWB16 else depth
+        return round_up(height * width * depth * self.tensor.element_bytes, ALIGNMENT)
 
-    @cached_property
+    @property
     def sram_bytes(self) -> int:
         return self.size if self.memory is Memory.SRAM else 0
+
+
+_Place = tuple[Region, Shape | None, int, bool, int]  # an access, less its storage
 
 
 class Access(NamedTuple):
@@ -108,19 +99,6 @@ class Stage:
         return next((r.storage for r in self.reads if r.storage.memory is Memory.FLASH), None)
 
     @cached_property
-    def cuts_rows(self) -> bool:
-        return self.divisible and all(r.rows.can_cut(self.shape.height) for r in self.windows)
-
-    @cached_property
-    def cuts_columns(self) -> bool:
-        return self.divisible and all(r.columns.can_cut(self.shape.width) for r in self.windows)
-
-    @cached_property
-    def is_lopsided(self) -> bool:
-        """Its windows reach further beyond one end of its input than beyond the other."""
-        return any(each.rows.mirrored(self.shape.height) != each.rows for each in self.reaches)
-
-    @cached_property
     def quantum(self) -> int:
         """Steps start at multiples of this many rows and columns."""
         upscales = [axis.upscale for reach in self.reaches for axis in reach[:2]]
@@ -134,15 +112,14 @@ class Stage:
         """Of a Part without a task, when it runs whole."""
         return own_parts.whole_cycles(self.part)
 
-    def job(self, device: Device, in_sram: Mapping[Storage, Layout], buffered: bool) -> Job:
-        """Its task, when `in_sram` are in SRAM and all other tensors in their own memory."""
+    def job(self, device: Device) -> Job:
+        """Its task, with its weights in SRAM and each tensor in its own memory."""
         assert self.task is not None
-        copied = self.constant if buffered else None
         homes = [
-            (Memory.SRAM if s in in_sram or s is copied else s.memory, in_sram.get(s, s.layout))
+            (Memory.SRAM if s is self.constant else s.memory, s.layout)
             for s in (access.storage for access in (*self.reads, *self.writes))
         ]
-        return self.task.job(device, homes, Memory.SRAM if buffered else Memory.FLASH)
+        return self.task.job(device, homes, Memory.SRAM)
 
 
 class Arrangement(NamedTuple):
@@ -151,6 +128,19 @@ class Arrangement(NamedTuple):
     order: tuple[Part, ...]  # without inline Parts
     padded_bricks: frozenset[Tensor] = frozenset()  # in NHCWB16 although that takes more memory
     spill_bytes: int = 0  # with dedicated SRAM, whole tensors above this size are kept in DRAM
+    bricks: bool = True  # if not, every whole tensor is in NHWC
+
+
+class _Usage(NamedTuple):
+    """What is so of a tensor in any arrangement."""
+
+    uses: list["Use"]
+    shape: Shape
+    on_cpu: bool
+    has_stripes: bool  # every Part that uses it can run in stripes
+    stripable: bool
+    boxed: bool
+    takes_bricks: bool
 
 
 class Problem:
@@ -158,32 +148,46 @@ class Problem:
         self, graph: CascaderGraph, device: Device, options: SearchOptions, arrangement: Arrangement
     ) -> None:
         self.graph, self.device, self.options = graph, device, options
-        self._mapped = cache(self._map)  # shared with the problems that `but` makes
-        self._arrange(arrangement)
-
-    def _arrange(self, arrangement: Arrangement) -> None:
-        graph, self.arrangement = self.graph, arrangement
         self._inputs = {t.root for t in graph.input_tensors if not t.is_constant}
         self._outputs = {tensor.root for tensor in graph.output_tensors}
         uses: dict[Tensor, list[Use]] = defaultdict(list)
         for tensor in (*graph.input_tensors, *graph.output_tensors):
             if tensor.root in self._inputs or tensor.root in self._outputs:
                 uses[tensor.root] = []
-        self._index = {part: index for index, part in enumerate(arrangement.order)}
-        self._on_cpu = [i for part, i in self._index.items() if not isinstance(part, EthosuPart)]
         for part in arrangement.order:
             for use in uses_of(part):
                 uses[use.region.tensor].append(use)
-        self.storages = {tensor: self._storage(tensor, its) for tensor, its in uses.items()}
-        self.stages = tuple(self._stage(part) for part in arrangement.order)
+        # These are shared with the problems that `but` makes.
+        self._usages = {tensor: self._usage(tensor, its) for tensor, its in uses.items()}
+        self._outlines = cache(self._outline)
+        self._arranged = {arrangement: self}
+        self._arrange(arrangement)
+
+    def _arrange(self, arrangement: Arrangement) -> None:
+        self.arrangement = arrangement
+        self._index = {part: index for index, part in enumerate(arrangement.order)}
+        self._on_cpu = [i for part, i in self._index.items() if not isinstance(part, EthosuPart)]
+        self.storages = {tensor: self._storage(tensor, its) for tensor, its in self._usages.items()}
         # The SRAM held by whole tensors just before each stage, and after the last.
         self.cut_bytes = self.bytes_across([s for s in self.storages.values() if s.sram_bytes])
 
+    @cached_property
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple(map(self._stage, self.arrangement.order))
+
+    @cached_property
+    def fixed_cpu_cycles(self) -> int:
+        """Of the Parts that take the same time in every schedule."""
+        return sum(s.cycles for s in self.stages if s.part.target == "cpu" and not s.divisible)
+
     def but(self, **changes: Any) -> "Problem":
-        """The same graph with some fields of the arrangement changed."""
-        problem = copy(self)
-        problem._arrange(self.arrangement._replace(**changes))
-        return problem
+        """The same graph with some fields of the arrangement changed. Equal ones are one object."""
+        arrangement = self.arrangement._replace(**changes)
+        if arrangement not in self._arranged:
+            problem = self._arranged[arrangement] = copy(self)
+            vars(problem).pop("stages", None)
+            problem._arrange(arrangement)
+        return self._arranged[arrangement]
 
     def whole_sram_bytes(self, index: int) -> int:
         """SRAM for a stage that runs on its own, with nothing overlapped."""
@@ -192,42 +196,41 @@ class Problem:
 
     def bytes_across(self, storages: Sequence[Storage]) -> list[int]:
         """The size of those of `storages` that are alive across each cut."""
-        changes = [0] * (len(self.stages) + 3)
+        changes = [0] * (len(self._index) + 3)
         for storage in storages:
             changes[storage.first + 1] += storage.size
             changes[storage.last + 1] -= storage.size
-        return list(accumulate(changes))[: len(self.stages) + 1]
+        return list(accumulate(changes))[: len(self._index) + 1]
 
-    def _storage(self, tensor: Tensor, uses: list["Use"]) -> Storage:
+    def _usage(self, tensor: Tensor, uses: list["Use"]) -> _Usage:
         shape = _natural_shape(tensor, uses)
-        writers = tuple(self._index[use.part] for use in uses if use.writes)
-        readers = tuple(self._index[use.part] for use in uses if not use.writes)
+        fits = [use.fit_in(shape) for use in uses]
+        on_cpu = [use.part for use in uses if not isinstance(use.part, EthosuPart)]
+        in_bricks = all(fit and fit.is_box and fit.origin.depth % BRICK == 0 for fit in fits)
+        has_all_rows = all(use.region.shape.height == shape.height for use in uses if use.writes)
+        is_inner = not (on_cpu or tensor.is_constant or tensor.is_variable)
+        return _Usage(
+            *(uses, shape, bool(on_cpu), all(map(self._has_stripes, on_cpu))),
+            stripable=None not in fits and has_all_rows and not tensor.is_variable,
+            boxed=all(fit and fit.is_box for fit in fits),
+            takes_bricks=is_inner and in_bricks and all(map(self._takes_bricks, uses)),
+        )
+
+    def _storage(self, tensor: Tensor, usage: _Usage) -> Storage:
+        uses, shape, on_cpu, has_stripes, stripable, boxed, takes_bricks = usage
+        writers = tuple(sorted([self._index[use.part] for use in uses if use.operand == OUTPUT]))
+        readers = [self._index[use.part] for use in uses if use.operand != OUTPUT]
         first, last = self._lifetime(tensor, writers, readers)
         public = tensor in self._inputs or tensor in self._outputs
-        on_cpu = [use.part for use in uses if not isinstance(use.part, EthosuPart)]
         if self.options.packs_operands:  # the runtime then holds all that one call leaves
-            public |= bool(on_cpu) or self._outlasts_a_call(first, last)
+            public |= on_cpu or self._outlasts_a_call(first, last)
         inner = not (public or tensor.is_variable or tensor.is_constant)
-        movable, private = inner and not on_cpu, inner and all(map(self._has_stripes, on_cpu))
-        fits = [use.fit_in(shape) for use in uses]
-        boxed = all(fit and fit.is_box for fit in fits)
-        brickable = (
-            movable
-            and all(fit and fit.is_box and fit.origin.depth % BRICK == 0 for fit in fits)
-            and all(map(self._takes_bricks, uses))
-        )
-        stripable = (
-            None not in fits
-            and not tensor.is_variable
-            and all(use.region.shape.height == shape.height for use in uses if use.writes)
-        )
+        movable, private = inner and not on_cpu, inner and has_stripes
+        brickable = movable and takes_bricks
         memory = self._memory(tensor, public, movable and not self._outlasts_a_call(first, last))
         layout = Layout.NHCWB16 if brickable and self._gains_bricks(tensor, shape) else Layout.NHWC
-        users, traits = (
-            (first, last, writers, readers),
-            (movable, private, stripable, boxed, brickable),
-        )
-        return Storage(tensor, shape, memory, layout, *users, *traits)
+        traits = movable, private, stripable, boxed, brickable
+        return Storage(tensor, shape, memory, layout, first, last, writers, *traits)
 
     def _lifetime(
         self, tensor: Tensor, writers: Sequence[int], readers: Sequence[int]
@@ -263,7 +266,7 @@ class Problem:
         if shape.width == 1:  # the two layouts are then the same but for padding
             return False
         free = shape.depth % BRICK == 0 or tensor in self.arrangement.padded_bricks
-        return free and "layouts" not in self.options.without
+        return free and self.arrangement.bricks
 
     def _takes_bricks(self, use: "Use") -> bool:
         assert isinstance(use.part, EthosuPart)
@@ -277,23 +280,38 @@ class Problem:
         )
 
     def _stage(self, part: Part) -> Stage:
-        reads: list[Access] = []
-        writes: list[Access] = []
+        places, reaches, divisible = self._outlines(part)
+        accesses = [Access(self.storages[place[0].tensor], *place) for place in places]
+        task = part.task if isinstance(part, EthosuPart) else None
+        reads = len(task.reads if task else part.inputs)
+        return Stage(part, task, (*accesses[:reads],), (*accesses[reads:],), reaches, divisible)
+
+    def _outline(self, part: Part) -> tuple[list["_Place"], tuple[Reaches, ...], bool]:
+        """What is so of its stage in any arrangement: its accesses, reaches and divisibility."""
+        places: list[_Place] = []
         for use in uses_of(part):
-            storage = self.storages[use.region.tensor]
-            origin, is_box, split = use.fit_in(storage.shape) or (None, False, 1)
-            access = Access(storage, use.region, origin, use.element_bytes, is_box, split)
-            (writes if use.writes else reads).append(access)
+            fit = use.fit_in(self._usages[use.region.tensor].shape)
+            origin, is_box, split = fit or (None, False, 1)
+            places.append((use.region, origin, use.element_bytes, is_box, split))
         if not isinstance(part, EthosuPart):
             divisible = self._has_stripes(part)
-            reaches = self._own_reaches(part) if divisible else ()
-            return Stage(part, None, tuple(reads), tuple(writes), reaches, divisible)
-        reaches = self._mapped(part)
-        npu, operation = self.device.npu, part.task.operation
-        divisible = self.options.allow_unproven or proven.admits_stripes(npu, operation)
-        if operation.resampling:  # at most ratios its phase differs from one stripe to the next
+            return places, self._own_reaches(part) if divisible else (), divisible
+        task, npu = part.task, self.device.npu
+        shapes = [read.shape for read in task.reads]
+        reaches = reaches_of(part.on_maps(self.device), shapes, task.write.shape)
+        divisible = self.options.allow_unproven or proven.admits_stripes(npu, task.operation)
+        if task.operation.resampling:  # at most ratios its phase differs from stripe to stripe
             divisible &= all(axis.stride for axis in reaches[0])
-        return Stage(part, part.task, tuple(reads), tuple(writes), reaches, divisible)
+        return places, reaches, divisible
+
+    def may_wrap(self, stage: Stage, operand: int, layout: Layout) -> bool:
+        """Whether one step may take this operand from both sides of a ring's seam."""
+        if stage.task is None or self.options.allow_unproven:
+            return True
+        npu = self.device.npu
+        if stage.task.chain and not proven.admits_tiled_chains(npu):
+            return False
+        return proven.admits(npu, stage.task.operation_on(operand), role_of(operand), layout, True)
 
     def _own_reaches(self, part: Part) -> tuple[Reaches, ...]:
         """Slices of channels pass straight through a cascade, or else take all the channels."""
@@ -304,10 +322,6 @@ class Problem:
             else each._replace(channels=Reach(depth, 0, depth))
             for each, (_, _, depth) in zip(reaches_of(part, reads, written), reads, strict=True)
         )
-
-    def _map(self, part: EthosuPart) -> tuple[Reaches, ...]:
-        on_maps, task = part.on_maps(self.device), part.task
-        return reaches_of(on_maps, [read.shape for read in task.reads], task.write.shape)
 
 
 class Use(NamedTuple):

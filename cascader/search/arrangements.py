@@ -1,47 +1,78 @@
 """The choices that reach across all cuts: order, layouts, and what dedicated SRAM holds."""
 
 from collections import Counter
+from functools import cache, cached_property
 
 from cascader.device.cycles import best_blocks
 from cascader.device.description import Device
 from cascader.device.memory import BRICK, Layout
+from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.part import Part
+from cascader.graph.part import EthosuPart, Part
 from cascader.graph.tensor import Tensor
 from cascader.options import SearchOptions
 from cascader.schedule.problem import Arrangement, Problem, Stage
-from cascader.search.order import conditions_first, other_orders
+from cascader.search.order import Order, conditions_first, other_orders
 from cascader.search.side_effects import loose_ends_outside
 
+_MOST_ROWS = 1_000_000  # of all stages; the thinnest stripes take a step for each
 _SPILL_LEVELS = 3
 _WORTH_A_SEARCH = 0.01  # of all cycles
 
 
-def problems_of(graph: CascaderGraph, device: Device, options: SearchOptions) -> list[Problem]:
-    """The ways to pose the graph that are each worth a search of their own."""
-    order = tuple(part for part in graph.part_order if not part.in_line)
-    orders = [order, *(other_orders(order) if "reorder" not in options.without else ())]
-    order, *orders = dict.fromkeys(loose_ends_outside(conditions_first(each)) for each in orders)
-    given = Problem(graph, device, options, Arrangement(order))
-    problems = [given, *(given.but(order=each) for each in orders)]
-    best, *others = sorted(problems, key=_pressure)[: options.effort]
-    if all(_weighted(given) != _weighted(each) for each in (best, *others)):
-        others.append(given)  # which may hide its loads better
-    layouts = _layouts(best)
-    spills = _spill_levels(best) if device.dedicated_sram else []
-    if spills and options.fills_fast_memory:
-        return [each.but(spill_bytes=spills[-1]) for each in (*layouts, *others)]
-    return [*layouts, *others, *(layouts[-1].but(spill_bytes=level) for level in spills)]
+class Arrangements:
+    """The ways to pose a graph that are each worth a search of their own."""
+
+    def __init__(self, graph: CascaderGraph, device: Device, options: SearchOptions) -> None:
+        self._parts = tuple(part for part in graph.part_order if not part.in_line)
+        self.given = Problem(graph, device, options, Arrangement(_settled(self._parts)))
+        self._layouts = cache(_layouts)
+        if options.cascade:
+            _refuse_too_many_rows(self.given)
+
+    def of(self, options: SearchOptions) -> list[Problem]:
+        """Of its options, only the effort and the techniques may differ from those of `given`."""
+        orders = [self.given] if "reorder" in options.without else self._by_pressure
+        best, *others = orders[: options.effort]
+        if all(_weighted(self.given) != _weighted(each) for each in (best, *others)):
+            others.append(self.given)  # which may hide its loads better
+        if "layouts" in options.without:
+            best, *others = (each.but(bricks=False) for each in (best, *others))
+        layouts = self._layouts(best)
+        spills = _spill_levels(best) if best.device.dedicated_sram else []
+        if spills and options.fills_fast_memory:
+            return [each.but(spill_bytes=spills[-1]) for each in (*layouts, *others)]
+        return [*layouts, *others, *(layouts[-1].but(spill_bytes=level) for level in spills)]
+
+    @cached_property
+    def _by_pressure(self) -> list[Problem]:
+        others = (self.given.but(order=_settled(each)) for each in other_orders(self._parts))
+        return sorted(dict.fromkeys([self.given, *others]), key=_pressure)
+
+
+def _refuse_too_many_rows(problem: Problem) -> None:
+    rows = sum(stage.shape.height for stage in problem.stages if stage.reaches)
+    if rows > _MOST_ROWS:
+        raise InputError(
+            f"The model is too large to cascade: its operations write {rows:,} rows, and the limit"
+            f" is {_MOST_ROWS:,}. Use a smaller batch or input, or --no-cascade."
+        )
+
+
+def _settled(order: Order) -> Order:
+    return loose_ends_outside(conditions_first(order))
 
 
 def _weighted(problem: Problem) -> list[Part]:
-    return [stage.part for stage in problem.stages if stage.task and stage.task.filter]
+    return [p for p in problem.arrangement.order if isinstance(p, EthosuPart) and p.task.filter]
 
 
 def _layouts(compact: Problem) -> list[Problem]:
     """With the padded bricks that gain cycles far from any peak, and perhaps with all that gain."""
     odd = [t for t, s in compact.storages.items() if s.movable and s.shape.depth % BRICK]
-    padded = compact.but(padded_bricks=frozenset(odd)) if odd else compact
+    padded = (
+        compact.but(padded_bricks=frozenset(odd)) if odd and compact.arrangement.bricks else compact
+    )
     gains = _brick_gains(compact, padded)
     if not gains:
         return [compact]
@@ -69,14 +100,14 @@ def _brick_gains(compact: Problem, padded: Problem) -> dict[Tensor, float]:
             for access in (*after.reads, *after.writes)
             if access.storage.layout is Layout.NHCWB16 and access.storage.shape.depth % BRICK
         ]
+        gain = _cycles(compact.device, before) - _cycles(compact.device, after) if changed else 0
         for tensor in changed:
-            gain = _cycles(compact.device, before) - _cycles(compact.device, after)
             gains[tensor] += gain // len(changed)
     return dict(+gains)
 
 
 def _cycles(device: Device, stage: Stage) -> int:
-    return best_blocks(device, stage.job(device, {}, buffered=True), [stage.shape])[0].cycles
+    return best_blocks(device, stage.job(device), [stage.shape])[0].cycles
 
 
 def _pressure(problem: Problem) -> int:

@@ -51,7 +51,7 @@ class _Pixels(NamedTuple):
 def lower_bound(problems: Iterable[Problem]) -> Point:
     """For a model whose layers become the Parts of any of `problems`."""
     sizes, cycles = [], []
-    for problem in {problem.graph: problem for problem in problems}.values():
+    for problem in problems:
         needed = _needed_pixels(problem)
         sizes.append(_least_sram_bytes(problem, needed))
         cycles.append(int(_least_kernel_cycles(problem.device, needed)))

@@ -12,12 +12,10 @@ from cascader.graph.lookup import LookupPart
 from cascader.graph.part import EthosuPart, Part, Target
 from cascader.integers import Ints
 from cascader.lowering.floorplan import Slot
-from cascader.lowering.lower import holding, ring_holding
 from cascader.program.plan_file import CascadeEntry, PartEntry, Summary, TensorEntry
 from cascader.program.step_costs import operand_elements
 from cascader.program.steps import TABLE_BUFFER, CpuStep, DmaStep, NpuStep
-from cascader.search.candidates import Candidates
-from cascader.search.explanations import ends_because, in_mode, weight_mode
+from cascader.search.explanations import ends_because, holding, in_mode, weight_mode
 from cascader.search.frontier import Outcome
 
 _TARGETS: dict[Target, Literal["npu", "cpu", "inline"]] = {
@@ -43,8 +41,7 @@ def tensor_entries(graph: CascaderGraph) -> tuple[TensorEntry, ...]:
 
 
 def summary_of(outcome: Outcome) -> Summary:
-    program, timeline = outcome.lowered.program, outcome.timeline
-    device = outcome.lowered.floorplan.runs.problem.device
+    program, timeline = outcome.program, outcome.timeline
     command_bytes = int(timeline.command_bytes.sum())
     return Summary(
         sram_bytes=outcome.sram_bytes,
@@ -57,16 +54,15 @@ def summary_of(outcome: Outcome) -> Summary:
         dram_bytes=program.extent_bytes(Memory.DRAM),
         io_bytes=program.extent_bytes(Memory.IO),
         command_bytes=command_bytes,
-        encoded_weight_bytes=outcome.lowered.encoded_weight_bytes,
-        longest_call_cycles=max(call_lengths(program.steps, timeline, device), default=0),
+        encoded_weight_bytes=outcome.figures.encoded_weight_bytes,
+        longest_call_cycles=max(call_lengths(program.steps, timeline, outcome.device), default=0),
     )
 
 
 class Describer:
-    def __init__(self, outcome: Outcome, candidates: Candidates) -> None:
-        self.floorplan, self.program = outcome.lowered.floorplan, outcome.lowered.program
-        self.timeline, self.candidates = outcome.timeline, candidates
-        self.problem = candidates.problem
+    def __init__(self, outcome: Outcome) -> None:
+        self.floorplan, self.program = outcome.floorplan, outcome.program
+        self.timeline, self.problem = outcome.timeline, outcome.floorplan.problem
         self.graph = self.problem.graph
         self._steps: dict[int | None, list[int]] = defaultdict(list)
         for position, step in enumerate(self.program.steps):
@@ -88,15 +84,11 @@ class Describer:
         return tuple(entries[part] for part in order)
 
     def cascades(self) -> tuple[CascadeEntry, ...]:
-        alive: list[list[int]] = [[] for _ in self.floorplan.slots]
-        for storage, plot in self.floorplan.plots.items():
-            for held in alive[plot.first : plot.last + 1] if plot.memory is Memory.SRAM else ():
-                held.append(self.floorplan.runs.buffer_ids[storage])
         kept = [buffer.id for buffer in self.program.buffers if buffer.copy_of is not None]
-        return tuple(map(self._cascade, self.floorplan.slots, (held + kept for held in alive)))
+        return tuple(self._cascade(slot, slot.maps + kept) for slot in self.floorplan.slots)
 
     def _cascade(self, slot: Slot, feature_maps: list[int]) -> CascadeEntry:
-        cascade = slot.cascade
+        cascade, posed = slot.cascade, self.floorplan.posed
         parts = [self.graph.get_part_id(self.problem.stages[i].part) for i in cascade.stages]
         buffers = [
             *feature_maps,
@@ -107,12 +99,12 @@ class Describer:
             parts=tuple(parts),
             sram_bytes=self._covered_bytes(buffers),
             cycles=sum(self._total(self.timeline.charged, part) for part in parts),
-            mode=holding(slot.interleaving),
+            mode=holding(cascade, slot.stripes),
             buffers=tuple(buffers),
             overlap_bytes=whole_bytes - self._covered_bytes(feature_maps),
-            ends_because=ends_because(self.problem, cascade),
-            rolling=in_mode(self.candidates, cascade, recompute=False),
-            recompute=in_mode(self.candidates, cascade, recompute=True),
+            ends_because=ends_because(posed, cascade),
+            rolling=in_mode(posed, cascade, recompute=False),
+            recompute=in_mode(posed, cascade, recompute=True),
         )
 
     def _weight_buffers(self, part: int, copies: int) -> list[int]:
@@ -137,13 +129,14 @@ class Describer:
             cycles = sum(step.cycles for step in steps if isinstance(step, CpuStep))
             reason = stage.part.reason if entry.target == "cpu" else None
             entry = replace(entry, reason=reason, cycles=cycles)
-        if slot.interleaving is None:
+        if not slot.stripes:
             return entry
+        stripe, block, mode = slot.stripes[index - slot.cascade.first]
         return replace(
             entry,
-            stripe=slot.work[index].stripe,
-            block=slot.work[index].block.shape if stage.task else None,
-            mode=ring_holding(slot.interleaving.rings.get(stage.writes[0].storage)),
+            stripe=stripe,
+            block=block,
+            mode=mode,
             weights="kept"
             if self._reads_only_residents(entry.id)
             else weight_mode(self.problem, slot.cascade, index),

@@ -1,9 +1,9 @@
 """The way into the search: the fastest plan within a budget, and the SRAM/cycles frontier.
 
-Read the search in this order. `survey` has rough figures for every cascade, `shortlist` picks those
-that matter to a budget, and `candidates` prices them. `cuts` strings them into a schedule, and
-`ladder` chooses the budgets, and has their schedules placed, lowered and timed. Nothing is done
-before it is asked for, and only timed programs are answers, so no estimate reaches a user.
+In `engine/src/search/`, `catalogue` prices every cascade that could be of use, and `cuts` strings
+them into a schedule for one budget. Here, `ladder` chooses the budgets, and has their schedules
+placed, lowered and timed. Nothing is done before it is asked for, and only timed programs are
+answers, so no estimate reaches a user.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,14 +15,26 @@ from msgspec.structs import replace
 
 from cascader.device.description import Device
 from cascader.graph.cascader_graph import CascaderGraph
+from cascader.lowering.host import Host
 from cascader.options import SearchOptions
 from cascader.progress import counting
-from cascader.search.arrangements import problems_of
-from cascader.search.ladder import NOTHING, Beside, Ladder, edge_above, edge_below, halfway
+from cascader.search.arrangements import Arrangements
+from cascader.search.freedom import forbidden_by, with_narrower
+from cascader.search.ladder import (
+    NOTHING,
+    Beside,
+    Best,
+    Ladder,
+    doubt_for,
+    edge_above,
+    edge_below,
+    halfway,
+)
 from cascader.search.outcome import Outcome as Outcome
 from cascader.search.outcome import pareto
-from cascader.search.solver import UNLIMITED, Solver
+from cascader.search.solver import UNLIMITED, Solver, Terms
 
+_PATHS = 8  # to each cut, for each level of effort
 _POINTS = {1: 9, 2: 20, 3: 24}  # of the frontier at most, by effort
 _SRAM_WEIGHT = 0.3  # how much doubling the SRAM counts as progress, against halving the cycles
 _WORTH_A_POINT = 0.01  # of the cycles; points that are closer have nothing of note between them
@@ -41,23 +53,30 @@ class Frontier:
     ) -> None:
         """`leaner` are other graphs of the same model, which trade cycles for SRAM."""
         self.device, self.options = device, options
-        # Each level of effort also climbs the ladders of those below it, and so cannot lose.
-        self._ladders = []
-        for effort in range(1, options.effort + 1):
-            own = replace(options, effort=effort)
-            problems = (p for each in (graph, *leaner) for p in problems_of(each, device, own))
-            self._ladders.append(Ladder(list(map(Solver, problems)), own))
-        solvers = (solver for ladder in self._ladders for solver in ladder.solvers)
-        self.candidates = {solver.problem: solver.candidates for solver in solvers}
+        self._arrangements = [Arrangements(each, device, options) for each in (graph, *leaner)]
+        self.problems = [each.given for each in self._arrangements]  # one for each graph
+        hosts = {problem.graph: Host(problem) for problem in self.problems}
+        self._solver = cache(lambda problem, effort: Solver(problem, hosts[problem.graph], effort))
+        # It also climbs the ladders of less effort and of fewer techniques, and so cannot lose.
+        efforts = (replace(options, effort=effort) for effort in range(1, options.effort + 1))
+        searches = (self._search(each) for own in efforts for each in with_narrower(own))
+        self._ladders = [Ladder(*each) for each in dict.fromkeys(searches)]
         self._with_fewer_steps = cache(self._in_fewer_steps)
+
+    def _search(self, options: SearchOptions) -> tuple[tuple[Solver, ...], Terms]:
+        problems = (problem for each in self._arrangements for problem in each.of(options))
+        solvers = tuple(self._solver(problem, options.effort) for problem in problems)
+        return solvers, Terms(forbidden_by(options), paths=_PATHS * options.effort)
 
     def fitting(self, limit_bytes: int | None, beside: Beside = NOTHING) -> Outcome | None:
         """The fastest plan that fits, if any does. A larger limit is never slower."""
         limit = UNLIMITED if limit_bytes is None else limit_bytes
-        found = [*filter(None, (ladder.within(limit, beside) for ladder in self._ladders))]
-        if not found and (least := self._least).sram_bytes + beside.of(least) <= limit:
+        best = Best(limit, beside, doubt_for(len(self.problems[0].arrangement.order)))
+        for ladder in self._ladders:
+            ladder.improve(best)
+        if not best.outcome and (least := self._least).sram_bytes + beside.of(least) <= limit:
             return least
-        return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
+        return best.outcome
 
     @cached_property
     def smallest(self) -> Outcome:
@@ -65,14 +84,18 @@ class Frontier:
 
     @cached_property
     def _least(self) -> Outcome:
-        return min((each.smallest for each in self._ladders), key=lambda each: each.sram_bytes)
+        least = self._ladders[0].smallest
+        for ladder in self._ladders[1:]:
+            if ladder.least_bytes < least.sram_bytes:
+                least = min(least, ladder.smallest, key=lambda each: each.sram_bytes)
+        return least
 
     @cached_property
     def points(self) -> list[Outcome]:
         """Bytes rising and cycles falling. A point's bytes give that point or a better one."""
         ladder, budgets = self._ladders[0], counting("plans", self._telling_budgets())
         is_quick = len(ladder.solvers[0].problem.stages) <= _FEW_STAGES
-        search = self._best_for_its_bytes if is_quick or self._ladders[1:] else self._glimpse
+        search = self._best_for_its_bytes if is_quick or self.options.effort > 1 else self._glimpse
         between = filter(None, map(search, budgets))
         return pareto([self.smallest, *between, self._best_for_its_bytes(UNLIMITED)])
 
@@ -98,7 +121,9 @@ class Frontier:
         return filter(None, (self._with_fewer_steps(budget, price) for price in _STEP_PRICES))
 
     def _in_fewer_steps(self, budget_bytes: int, step_price: float) -> Outcome | None:
-        ladder = Ladder(self._ladders[0].solvers, self.options, step_price)
+        ladder = Ladder(
+            self._ladders[0].solvers, self._ladders[0].terms._replace(step_cycles=step_price)
+        )
         rung = ladder.rung(budget_bytes)
         outcome = rung and ladder.outcome(rung)
         if outcome and outcome.sram_bytes <= budget_bytes:

@@ -16,21 +16,15 @@ from math import ceil, inf, log2
 from typing import NamedTuple
 
 from cascader.device.memory import ALIGNMENT
-from cascader.lowering.floorplan import Floorplan
-from cascader.options import SearchOptions
-from cascader.search.cuts import Proposal, Terms
-from cascader.search.outcome import WORTHWHILE_GAIN, Outcome, timed
-from cascader.search.solver import UNLIMITED, Solver
+from cascader.search.outcome import WORTHWHILE_GAIN, Outcome
+from cascader.search.solver import UNLIMITED, Attempts, Proposal, Solver, Terms
 
 _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
 # How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
 # cancel among many, and timing a few more plans of few stages costs little.
 _DOUBTS = {16: 0.06, 48: 0.02, inf: 0.01}
-_RIVAL = 1.03  # an arrangement whose rough cycles are further behind the best is passed over
-_PATHS = 8  # to each cut, for each level of effort
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
-_HOPELESS = 1.25
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
 
@@ -48,6 +42,10 @@ class Rung(NamedTuple):
     def sram_bytes(self) -> int:
         return self.proposal.sram_bytes
 
+    @property
+    def attempts(self) -> Attempts:
+        return self.solver.attempts(self.proposal, self.terms)
+
 
 class Beside(NamedTuple):
     """The SRAM that a limit counts beside a plan's own."""
@@ -59,7 +57,7 @@ class Beside(NamedTuple):
 NOTHING = Beside()
 
 
-class _Best:
+class Best:
     """The fastest outcome so far within a limit."""
 
     def __init__(self, limit_bytes: int, beside: Beside = NOTHING, doubt: float = 0) -> None:
@@ -82,33 +80,35 @@ class _Best:
         if outcome.sram_bytes + beside_bytes <= self._limit_bytes:
             self.outcome = outcome
         else:  # other plans have other commands, but much the same otherwise
-            shared = (beside_bytes - int(outcome.timeline.command_bytes.sum())) * _SHARED
+            shared = (beside_bytes - outcome.figures.command_bytes) * _SHARED
             self.budget_bytes = min(self.budget_bytes, self._limit_bytes - int(shared))
 
 
-class Ladder:
-    def __init__(self, solvers: Sequence[Solver], options: SearchOptions, step_cycles: float = 0):
-        self.solvers = solvers
-        stages = len(solvers[0].problem.stages)
-        self._doubt = next(doubt for most, doubt in _DOUBTS.items() if stages <= most)
-        self._terms = Terms("prefetch" not in options.without, step_cycles, _PATHS * options.effort)
-        self.rung = cache(self._rung)
-        self._encoded = cache(lambda rung: rung.solver.encoded(rung.proposal, rung.terms))
-        self._placed = cache(
-            lambda rung: _Lazy(rung.solver.placements(self._encoded(rung), rung.terms))
-        )
-        self._timed = cache(timed)
+def doubt_for(stages: int) -> float:
+    return next(doubt for most, doubt in _DOUBTS.items() if stages <= most)
 
-    def within(self, limit_bytes: int, beside: Beside = NOTHING) -> Outcome | None:
-        best = _Best(limit_bytes, beside, self._doubt)
+
+class Ladder:
+    def __init__(self, solvers: Sequence[Solver], terms: Terms) -> None:
+        self.solvers, self.terms = solvers, terms
+        self._doubt = doubt_for(len(solvers[0].problem.arrangement.order))
+        self.rung = cache(self._rung)
+
+    def within(self, limit_bytes: int) -> Outcome | None:
+        best = Best(limit_bytes, doubt=self._doubt)
+        self.improve(best)
+        return best.outcome
+
+    def improve(self, best: Best) -> None:
+        if best.outcome and not self._may_beat(best):
+            return
         for rung in self._descent(best):
             for outcome in self._outcomes(rung, best):
                 best.offer(outcome)
-        return best.outcome
 
     def first_within(self, budget_bytes: int) -> Outcome | None:
         """Quicker, and perhaps slower: the first plan that the walk from its own bytes meets."""
-        best = _Best(budget_bytes)
+        best = Best(budget_bytes)
         outcomes = (each for rung in self._descent(best) for each in self._outcomes(rung, best))
         found = next((each for each in outcomes if each.sram_bytes <= budget_bytes), None)
         if found and found.sram_bytes < budget_bytes:
@@ -117,23 +117,21 @@ class Ladder:
 
     def reaches(self, budget_bytes: int, rung: Rung) -> bool:
         """Whether a walk from this budget tries the rung, if it meets it."""
-        needs = max(rung.sram_bytes, self._encoded(rung).sram_bytes)
-        return needs <= _Best(budget_bytes).reach_bytes
+        needs = max(rung.sram_bytes, rung.attempts.sram_bytes)
+        return needs <= Best(budget_bytes).reach_bytes
 
     def outcome(self, rung: Rung) -> Outcome:
         """The plan of one rung, which others near it may beat."""
-        proposal, floorplan = next(iter(self._placed(rung)))
-        return self._timed(floorplan, proposal.sram_bytes)
+        return rung.solver.outcome(next(iter(rung.attempts)))
 
     @cached_property
     def least_bytes(self) -> int:
         """Before placement, which may need more."""
-        return min(solver.least_bytes for solver in self.solvers)
+        return min(solver.least_bytes(self.terms.forbidden) for solver in self.solvers)
 
     @cached_property
     def smallest(self) -> Outcome:
-        sizes = (max(plan.sram_bytes, proposal.sram_bytes) for proposal, plan in self._low_plans())
-        found = self.within(min(sizes))
+        found = self.within(min(_least_placed_bytes(rung) for rung in self._lowest))
         assert found is not None
         while found.sram_bytes > self.least_bytes and (less := self.within(found.sram_bytes - 1)):
             found = less
@@ -155,18 +153,6 @@ class Ladder:
         assert rung is not None
         return rung
 
-    @cached_property
-    def _unstriped(self) -> list[Rung]:
-        """If the fastest proposal has cascades, the fastest without: their gain may be an error."""
-        if all(
-            each.tiling.height == each.last - each.first == 0
-            for each in self._unlimited.proposal.schedule
-        ):
-            return []
-        terms = self._terms._replace(striped=False)
-        found = (Rung(s, p, terms) for s in self.solvers if (p := s.propose(UNLIMITED, terms)))
-        return [min(found, key=lambda each: each.cycles)]
-
     def _is_as_fast_as_any(self, rung: Rung) -> bool:
         return rung.cycles <= self._unlimited.cycles * (1 + WORTHWHILE_GAIN)
 
@@ -174,44 +160,38 @@ class Ladder:
     def _lowest(self) -> list[Rung]:
         """Those for the least bytes, each leaving more room around its weights, until one fits."""
         rungs = []
-        solvers = [each for each in self.solvers if each.least_bytes == self.least_bytes]
+        least, forbidden = self.least_bytes, self.terms.forbidden
+        solvers = [each for each in self.solvers if each.least_bytes(forbidden) == least]
         for caution, solver in product(_CAUTIONS, solvers):
-            terms = self._terms._replace(is_tight=True, caution=caution)
-            proposal = solver.propose(self.least_bytes, terms)
-            assert proposal is not None
-            rungs.append(Rung(solver, proposal, terms))
-            if solver is solvers[-1] and any(
-                max(plan.sram_bytes, own.sram_bytes) <= self.least_bytes
-                for rung in rungs
-                for own, plan in self._placed(rung)
-            ):
+            terms = self.terms._replace(is_tight=True, caution=caution)
+            if proposal := solver.propose(least, terms):
+                rungs.append(Rung(solver, proposal, terms))
+            if solver is solvers[-1] and any(_least_placed_bytes(each) <= least for each in rungs):
                 break
         return sorted(rungs, key=lambda each: each.cycles)
 
-    def _low_plans(self) -> Iterator[tuple[Proposal, Floorplan]]:
-        return (each for rung in self._lowest for each in self._placed(rung))
-
     def _rung(self, budget_bytes: int) -> Rung | None:
-        rough: dict[Solver, float] = {}
-        for solver in self.solvers:  # one that is far too slow with any SRAM needs no survey
-            least = min(rough.values(), default=inf)
-            if not solver.rough_cycles(UNLIMITED, self._terms) > least * _HOPELESS > 0:
-                rough[solver] = solver.rough_cycles(budget_bytes, self._terms)
         found: list[Rung] = []
-        for solver in sorted(rough, key=rough.__getitem__):
-            # Rough cycles may err either way, so a rival must be behind by both measures.
-            to_beat = max(min(rough.values()), min((each.cycles for each in found), default=0))
-            if rough[solver] > max(to_beat * _RIVAL, to_beat):
-                break
-            if proposal := solver.propose(budget_bytes, self._terms):
-                found.append(Rung(solver, proposal, self._terms))
+        for solver in self.solvers:
+            # One that is too slow even with any SRAM need not price its cascades.
+            ceiling = solver.propose(UNLIMITED, self.terms) if found else None
+            if ceiling and ceiling.cycles > min(each.cycles for each in found):
+                continue
+            if proposal := solver.propose(budget_bytes, self.terms):
+                found.append(Rung(solver, proposal, self.terms))
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
-    def _descent(self, best: _Best) -> Iterator[Rung]:
+    def _may_beat(self, best: Best) -> bool:
+        """No rung that fits promises more than the budget itself does."""
+        for budget in (UNLIMITED, min(best.reach_bytes, UNLIMITED)):
+            if not ((rung := self.rung(budget)) and best.may_lose_to(rung.cycles)):
+                return False
+        return True
+
+    def _descent(self, best: Best) -> Iterator[Rung]:
         """The rungs from the budget down, while they could still beat the best."""
         if best.budget_bytes < 0:
             return
-        yield from self._unstriped
         high = edge_above(best.budget_bytes)
         upper = self.rung(high) if high < self._unlimited.sram_bytes else self._unlimited
         if upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high:
@@ -229,9 +209,7 @@ class Ladder:
             yield from self._between(low, lower, high, upper, best)
             high, upper = low, lower
 
-    def _between(
-        self, low: int, lower: Rung, high: int, upper: Rung, best: _Best
-    ) -> Iterator[Rung]:
+    def _between(self, low: int, lower: Rung, high: int, upper: Rung, best: Best) -> Iterator[Rung]:
         """The rungs strictly between two others, from the top."""
         middle = halfway(low, high)
         if middle <= low or upper.sram_bytes <= low + ALIGNMENT or low >= best.reach_bytes:
@@ -250,30 +228,21 @@ class Ladder:
         yield rung
         yield from self._between(low, lower, middle, rung, best)
 
-    def _outcomes(self, rung: Rung, best: _Best) -> Iterator[Outcome]:
+    def _outcomes(self, rung: Rung, best: Best) -> Iterator[Outcome]:
         if rung.sram_bytes > best.reach_bytes or not best.may_lose_to(rung.cycles):
             return
-        encoded = self._encoded(rung)
-        if encoded.sram_bytes > best.reach_bytes or not best.may_lose_to(encoded.cycles):
+        attempts = rung.attempts
+        if attempts.sram_bytes > best.reach_bytes or not best.may_lose_to(attempts.cycles):
             return
-        for proposal, floorplan in self._placed(rung):
-            if not best.may_lose_to(proposal.cycles):
+        for placed in attempts:
+            if not best.may_lose_to(placed.cycles):
                 return
-            if floorplan.sram_bytes <= best.budget_bytes:
-                yield self._timed(floorplan, proposal.sram_bytes)
+            if placed.floorplan.sram_bytes <= best.budget_bytes:
+                yield rung.solver.outcome(placed)
 
 
-class _Lazy:
-    """Remembers what an iterator has given, so that it can be read again."""
-
-    def __init__(self, items: Iterator[tuple[Proposal, Floorplan]]) -> None:
-        self._items, self._known = items, list[tuple[Proposal, Floorplan]]()
-
-    def __iter__(self) -> Iterator[tuple[Proposal, Floorplan]]:
-        yield from self._known
-        for item in self._items:
-            self._known.append(item)
-            yield item
+def _least_placed_bytes(rung: Rung) -> int:
+    return min(max(each.floorplan.sram_bytes, each.budget_bytes) for each in rung.attempts)
 
 
 def halfway(low: int, high: int) -> int:

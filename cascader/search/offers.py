@@ -26,7 +26,7 @@ class Offer(NamedTuple):
 
     @property
     def program(self) -> Program:
-        return self.outcome.lowered.program
+        return self.outcome.program
 
 
 def offers_of(frontier: Frontier) -> list[Offer]:
@@ -42,7 +42,7 @@ def offer_within(frontier: Frontier, sram_bytes: int) -> Offer | None:
     """The fastest schedule for just these bytes, which takes a search of its own."""
     plain = frontier.plain if isinstance(frontier, ResidentFrontier) else frontier
     outcome = plain.fitting(sram_bytes)
-    return outcome and _offer(frontier, outcome)
+    return _offer(frontier, outcome) if outcome else None
 
 
 def taken(frontier: Frontier, offer: Offer, gains: Collection[Gain]) -> Outcome:
@@ -55,6 +55,6 @@ def taken(frontier: Frontier, offer: Offer, gains: Collection[Gain]) -> Outcome:
 
 def _offer(frontier: Frontier, outcome: Outcome, is_timed: bool = True) -> Offer:
     if not isinstance(frontier, ResidentFrontier):
-        return Offer(outcome, outcome.timeline.cycles + outcome.timeline.cpu_cycles, (), True)
-    cycles, gains = frontier.appraisal(outcome.lowered)
+        return Offer(outcome, outcome.all_cycles, (), True)
+    cycles, gains = frontier.appraisal(outcome)
     return Offer(outcome, cycles, tuple(gains), is_timed)

@@ -1,39 +1,70 @@
 """A schedule as real steps at real addresses, timed. Only these reach a user."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 from cascader.device.description import Device
 from cascader.device.memory import Memory
-from cascader.lowering.floorplan import Floorplan
-from cascader.lowering.lower import Lowered, lower
+from cascader.lowering.floorplan import Figures, Floorplan
+from cascader.lowering.lower import lower
+from cascader.program.steps import Program
 from cascader.program.timeline import Timeline, time_program
-from cascader.schedule.problem import Problem
 
 WORTHWHILE_GAIN = 0.001  # of the cycles; a plan that gains less is not worth its SRAM
 
 
-class Outcome(NamedTuple):
-    sram_bytes: int
-    cycles: int  # of the NPU, and of the Parts off it whose time depends on their stripes
-    lowered: Lowered
-    timeline: Timeline
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """The engine has timed its steps. Few outcomes are chosen, so Python gets them when it asks."""
+
+    floorplan: Floorplan
+    device: Device
+    figures: Figures
+    make_program: Callable[[], Program]
+
+    @property
+    def sram_bytes(self) -> int:
+        return self.figures.sram_bytes
 
     @property
     def flash_bytes(self) -> int:
-        return self.lowered.program.extent_bytes(Memory.FLASH) + int(
-            self.timeline.command_bytes.sum()
-        )
+        return self.figures.constant_bytes + self.figures.command_bytes
+
+    @property
+    def all_cycles(self) -> int:
+        return self.figures.npu_cycles + self.figures.cpu_cycles
+
+    @cached_property
+    def cycles(self) -> int:
+        """Of the NPU, and of the Parts off it whose time depends on their stripes."""
+        return self.all_cycles - self.floorplan.problem.fixed_cpu_cycles
+
+    @cached_property
+    def program(self) -> Program:
+        return self.make_program()
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return time_program(self.program, self.device)
 
 
 def timed(floorplan: Floorplan, budget_bytes: int) -> Outcome:
-    return outcome_of(lower(floorplan, budget_bytes), floorplan.runs.problem.device)
+    figures, device = floorplan.figures(budget_bytes), floorplan.problem.device
+    return Outcome(floorplan, device, figures, partial(lower, floorplan, budget_bytes))
 
 
-def outcome_of(lowered: Lowered, device: Device) -> Outcome:
-    problem, timeline = lowered.floorplan.runs.problem, time_program(lowered.program, device)
-    cycles = timeline.cycles + timeline.cpu_cycles - _fixed_cpu_cycles(problem)
-    return Outcome(lowered.program.extent_bytes(Memory.SRAM), cycles, lowered, timeline)
+def with_program(outcome: Outcome, program: Program, device: Device) -> Outcome:
+    """For another program of the same schedule."""
+    timeline = time_program(program, device)
+    figures = outcome.figures._replace(
+        sram_bytes=program.extent_bytes(Memory.SRAM),
+        constant_bytes=program.extent_bytes(Memory.FLASH),
+        command_bytes=int(timeline.command_bytes.sum()),
+        npu_cycles=timeline.cycles,
+        cpu_cycles=timeline.cpu_cycles,
+    )
+    return Outcome(outcome.floorplan, device, figures, lambda: program)
 
 
 def pareto(outcomes: Iterable[Outcome]) -> list[Outcome]:
@@ -42,7 +73,3 @@ def pareto(outcomes: Iterable[Outcome]) -> list[Outcome]:
         if not points or outcome.cycles < points[-1].cycles:
             points.append(outcome)
     return points
-
-
-def _fixed_cpu_cycles(problem: Problem) -> int:
-    return sum(s.cycles for s in problem.stages if s.part.target == "cpu" and not s.divisible)

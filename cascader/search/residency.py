@@ -30,7 +30,7 @@ from cascader.program.steps import Program
 from cascader.program.timeline import time_program
 from cascader.search.frontier import Frontier
 from cascader.search.ladder import NOTHING, Beside
-from cascader.search.outcome import Outcome, outcome_of, pareto
+from cascader.search.outcome import Outcome, pareto, with_program
 
 _POINTS = 10  # budgets that are tried for the frontier
 _SPLITS = 3  # that are lowered for each budget
@@ -115,11 +115,11 @@ class ResidentFrontier(Frontier):
 
     def __init__(self, plain: Frontier) -> None:
         self.device, self.options, self.plain = plain.device, plain.options, plain
-        graph, *leaner = dict.fromkeys(problem.graph for problem in plain.candidates)
+        graph, *leaner = (problem.graph for problem in plain.problems)
         all_sram = replace(self.device, constant_bus=self.device.sram_bus)
         self.fast = Frontier(graph, all_sram, plain.options, leaner)
-        self.candidates = plain.candidates | self.fast.candidates
-        self.appraisal = cache(lambda lowered: appraise(lowered.program, self.device))
+        self.problems = plain.problems
+        self.appraisal = cache(lambda outcome: appraise(outcome.program, self.device))
         self.smallest = plain.smallest
         self._best = cache(self._best_at)
         self.points = pareto([*plain.points, *filter(None, map(self._best, self._budgets()))])
@@ -164,7 +164,7 @@ class ResidentFrontier(Frontier):
     def _budgets(self) -> list[int]:
         """Evenly spread on a logarithmic axis, and those at which everything just fits."""
         ends = self.fast.points[0], self.fast.points[-1]
-        full = [end.sram_bytes + self.appraisal(end.lowered).all_bytes for end in ends]
+        full = [end.sram_bytes + self.appraisal(end).all_bytes for end in ends]
         least = max(self.plain.points[0].sram_bytes, ALIGNMENT)
         spread = np.geomspace(least, max(*full, least), _POINTS)[1:-1].astype(int).tolist()
         return sorted({*full, *spread, min(self.device.sram_bytes or full[1], full[1])})
@@ -179,7 +179,7 @@ class ResidentFrontier(Frontier):
         for outcome in (*self.fast.points, *self.plain.points):
             if outcome.sram_bytes >= budget_bytes:
                 continue
-            appraisal = self.appraisal(outcome.lowered)
+            appraisal = self.appraisal(outcome)
             if chosen := appraisal.best_within(budget_bytes - outcome.sram_bytes):
                 yield _Division(
                     appraisal.cycles - sum(gain.cycles for gain in chosen),
@@ -192,5 +192,5 @@ class ResidentFrontier(Frontier):
         """The schedule of `outcome` with these residents, and `arena_bytes` for all else."""
         offsets = frozenset(gain.offset for gain in gains)
         residents = Residents(offsets - {COMMANDS}, COMMANDS in offsets)
-        lowered = lower_with(residents, outcome.lowered.floorplan, arena_bytes, self.device)
-        return outcome_of(lowered, self.device)
+        program = lower_with(residents, outcome.floorplan, arena_bytes, self.device)
+        return with_program(outcome, program, self.device)

@@ -9,7 +9,7 @@ from benchmarks.drawing import LEGACY
 from benchmarks.proven import compiled_by_vela
 from cascader.backends.backend import backend_of, regions_used
 from cascader.backends.combinations import TILED_CHAIN
-from cascader.backends.neighbours import AddressSpace, kernel_pairs
+from cascader.backends.neighbours import pairings
 from cascader.backends.payload import read_payload
 from cascader.backends.proven import unproven_in_program
 from cascader.backends.safety import mended, unsafe_steps
@@ -72,11 +72,10 @@ def test_the_allowance_is_what_vela_gives(tmp_path, name, flags):
     model, npu = ModelBuilder(), as_device(name).npu
     data = compiled_by_vela(model.build(varied(model)), name, flags, tmp_path)
     program = parse_compiled(data, "Vela's").program
-    space = AddressSpace(npu, program.buffers)
     pairs = [
         (step.block_dependency, found.allowed)
-        for _, before, step in kernel_pairs(program.steps)
-        if (found := space.pairing(before, step)).traits is not None
+        for _, step, found in pairings(npu, program)
+        if found.is_related
     ]
     assert all(given <= allowed for given, allowed in pairs)
     met = [given for given, allowed in pairs if given == allowed]
@@ -89,9 +88,9 @@ def test_a_broadcast_result_is_awaited_whole(tmp_path):
     model = ModelBuilder()
     path, plan = planned(model, gated(model), tmp_path, cascade=False)
     program = decoded(path, plan).program
-    *_, (_, before, product) = kernel_pairs(program.steps)
+    *_, (_, product, pairing) = pairings(NPU, program)
     assert product.operation.kind is Kind.MUL and product.block_dependency == 0
-    assert AddressSpace(NPU, program.buffers).pairing(before, product).safe > 0
+    assert pairing.safe > 0
 
 
 @pytest.fixture(scope="module")
@@ -103,9 +102,9 @@ def eager(tmp_path_factory):
 
 
 def hastened(plan):
-    space, steps = AddressSpace(plan.device.npu, plan.buffers), list(plan.steps)
-    for position, before, step in kernel_pairs(plan.steps):
-        steps[position] = replace(step, block_dependency=space.pairing(before, step).safe)
+    steps = list(plan.steps)
+    for position, step, pairing in pairings(plan.device.npu, plan.program):
+        steps[position] = replace(step, block_dependency=pairing.safe)
     return replace(plan, steps=tuple(steps))
 
 

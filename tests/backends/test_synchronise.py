@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cascader.backends.neighbours import AddressSpace
+from cascader.backends.neighbours import pairings
 from cascader.backends.synchronise import synchronise
 from cascader.device.config import as_device
 from cascader.device.memory import Layout, Memory
@@ -240,6 +240,6 @@ def test_the_dependency_is_the_largest_that_is_safe_and_allowed(before, step):
         for back, stored in enumerate(written)
         if loaded & stored
     ]
-    found = AddressSpace(as_device("ethos-u55-256").npu, BUFFERS).pairing(before, step)
+    [(*_, found)] = pairings(as_device("ethos-u55-256").npu, Program(BUFFERS, (before, step)))
     assert found.safe == min([3, *clashes])
     assert synchronised([before, step])[1].block_dependency == min(found.safe, found.allowed)

@@ -9,12 +9,15 @@ from pathlib import Path
 import pytest
 
 import cascader
+from cascader.engine.calling import call
 from tests.support.tflite_models import ModelBuilder
 
 PACKAGE = Path(cascader.__file__).parent
 PLANNERS_FOLDERS = ("legalize/", "schedule/", "search/", "lowering/")
-PLANNERS_FILES = ("graph/stripes.py", "graph/maps.py", "backends/synchronise.py")
-TIMING_FILES = ("program/timeline.py", "program/step_costs.py", "device/cycles.py")
+PLANNERS_FILES = ("graph/stripes.py", "graph/maps.py")
+TIMING_FILES = ("program/timeline.py", "device/cycles.py")
+# Whether a block dependency is within what Vela gives. Whether it is safe, the checker finds alone.
+ASKED_OF_THE_ENGINE = {"pairings", "workload"}
 # What a Part offers to the search.
 PLANNERS_METHODS = {"reaches", "propagators", "job", "calculate_input_stripe_configs"}
 
@@ -29,11 +32,13 @@ def model(tmp_path_factory):
 
 def planners_code_run_by(action):
     """Pairs of a file and a function. A module's own body only defines things."""
-    seen = set()
+    seen, asked = set(), set()
 
     def note(frame, event, _):
         if event == "call":
             seen.add(frame.f_code)
+            if frame.f_code is call.__code__:
+                asked.add(frame.f_locals["function"])
 
     sys.setprofile(note)
     try:
@@ -45,7 +50,7 @@ def planners_code_run_by(action):
         for code in seen
         if Path(code.co_filename).is_relative_to(PACKAGE) and code.co_name[0].islower()
     }
-    return {
+    return {("engine/", function) for function in asked - ASKED_OF_THE_ENGINE} | {
         (file, name)
         for file, name in calls
         if file.startswith((*PLANNERS_FOLDERS, *PLANNERS_FILES, *TIMING_FILES))
@@ -55,7 +60,7 @@ def planners_code_run_by(action):
 
 def test_planning_would_be_noticed(model):
     files = {file for file, _ in planners_code_run_by(lambda: cascader.plan(model))}
-    for watched in (*PLANNERS_FOLDERS, *PLANNERS_FILES, *TIMING_FILES, "graph/part.py"):
+    for watched in (*PLANNERS_FOLDERS, *PLANNERS_FILES, *TIMING_FILES, "graph/part.py", "engine/"):
         assert any(file.startswith(watched) for file in files), watched
 
 

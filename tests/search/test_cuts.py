@@ -2,32 +2,70 @@
 
 import random
 from itertools import combinations, pairwise, product
+from typing import NamedTuple
 
 import pytest
 
+from cascader.engine.calling import call
 from cascader.schedule.cascade import Cascade
-from cascader.search.cuts import Candidate, Terms, fastest, paced
-from cascader.search.estimates import Copy
+from cascader.search.freedom import Means
+from cascader.search.solver import Terms
 
 STAGES = 5
 EVERY_PATH = Terms(paths=1000)
 
 
-def loading(first, last, maps, cycles, size, idle=None, slices=1):
+class Price(NamedTuple):
+    sram_bytes: int
+    apart_bytes: int
+    cycles: float
+    idle_cycles: float
+    load_cycles: float
+    ahead_cycles: float
+    drag: float
+    restart_cycles: float
+    load_bytes: int
+    slices: int
+    steps: int
+    techniques: int = 0
+
+
+class Candidate(NamedTuple):
+    price: Price
+    cascade: Cascade
+    loads: tuple[tuple[int, float], ...]
+
+
+class Proposal(NamedTuple):
+    candidates: tuple[Candidate, ...]
+    cycles: float
+    needs: tuple[int, ...]
+
+
+def fastest(starting, budget, terms):
+    return call("shortest_path", Proposal | None, starting, budget, terms)
+
+
+def paced(passes, budget, terms):
+    return call("paced", tuple[Proposal, list[int]], passes, budget, terms)
+
+
+def loading(first, last, maps, cycles, size, idle=None, slices=1, steps=1):
     """One that buffers `size` bytes, which load at a byte a cycle."""
-    loads = (Copy(size, size),) * bool(size)
-    idle = cycles if idle is None else idle
-    return Candidate(Cascade(first, last), maps + size, cycles, idle, loads, slices, size)
+    times = cycles, cycles if idle is None else idle, size * slices, size
+    price = Price(maps + size, maps + size, *times, 0, 0, size, slices, steps)
+    return Candidate(price, Cascade(first, last), ((size, size),) * bool(size))
 
 
 def simulated(cover, budget):
     """Each load runs as soon as all up to its use have room for it, in the cycles left idle."""
-    sizes = [sum(load.size for load in each.loads) for each in cover]
+    cover = [each.price for each in cover]
+    sizes = [each.load_bytes for each in cover]
     left, cycles = [*sizes], 0
     for now, each in enumerate(cover):
         cycles += left[now] + each.cycles
         left[now] = 0
-        for _ in range(each.idle_cycles):
+        for _ in range(int(each.idle_cycles)):
             due = next((n for n, rest in enumerate(left) if rest), now)
             spans = range(now, due)
             if spans and all(
@@ -64,26 +102,33 @@ def by_first_stage(runs):
 @pytest.mark.parametrize("seed", range(10))
 def test_without_loads_the_shortest_path_is_the_best_of_all_covers(seed):
     runs = random_runs(seed, 0)
-    covers = [(max(c.sram_bytes for c in x), sum(c.cycles for c in x)) for x in covers_of(runs)]
+    covers = [
+        (max(c.price.sram_bytes for c in x), sum(c.price.cycles for c in x))
+        for x in covers_of(runs)
+    ]
     assert fastest(by_first_stage(runs), min(covers)[0] - 1, Terms()) is None
     for budget in range(min(covers)[0], 31):
         found = fastest(by_first_stage(runs), budget, Terms())
         assert found.cycles == min(cycles for size, cycles in covers if size <= budget)
-        assert found.sram_bytes == max(each.sram_bytes for each in found.candidates) <= budget
-        assert [stage for cascade in found.schedule for stage in cascade.stages] == [*range(STAGES)]
+        assert max(found.needs) == max(each.price.sram_bytes for each in found.candidates) <= budget
+        assert [stage for each in found.candidates for stage in each.cascade.stages] == [
+            *range(STAGES)
+        ]
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_loads_that_start_late_take_the_time_of_loads_that_start_early(seed):
     runs = random_runs(seed, 20)
     for budget in (35, 50, 70, 200):
-        covers = [each for each in covers_of(runs) if max(c.sram_bytes for c in each) <= budget]
+        covers = [
+            each for each in covers_of(runs) if max(c.price.sram_bytes for c in each) <= budget
+        ]
         times = [simulated(cover, budget) for cover in covers]
         assert [paced(cover, budget, Terms())[0].cycles for cover in covers] == times
         if covers:
             found = fastest(by_first_stage(runs), budget, EVERY_PATH)
-            assert found.cycles == simulated(found.candidates, found.sram_bytes)
-            assert found.sram_bytes <= budget
+            assert found.cycles == simulated(found.candidates, max(found.needs))
+            assert max(found.needs) <= budget
             assert found.cycles <= min(times) * 1.02
 
 
@@ -91,7 +136,7 @@ def test_a_load_starts_in_the_last_pass_that_hides_it():
     passes = [loading(n, n, 10, 20, size) for n, size in enumerate((0, 0, 0, 30))]
     proposal, starts = paced(passes, 100, Terms())
     assert (proposal.cycles, proposal.needs, starts) == (80, (10, 40, 40, 40), [1])
-    assert paced(passes, 100, Terms(far=False))[0].cycles == 80 + 10
+    assert paced(passes, 100, Terms(Means.PREFETCH))[0].cycles == 80 + 10
 
 
 @pytest.mark.parametrize(("size", "budget"), [*product((4, 15), (25, 30, 45, 60, 200))])
@@ -101,8 +146,7 @@ def test_slices_take_the_time_of_as_many_passes(size, budget):
     assert found.cycles == simulated([first, *[loading(1, 1, 10, 10, size)] * 4, last], budget)
 
 
-def test_a_margin_and_a_fine_on_steps_change_the_choice():
-    fast, small = loading(0, 0, 20, 10, 0)._replace(steps=3), loading(0, 0, 15, 19, 0)
+def test_a_fine_on_steps_changes_the_choice():
+    fast, small = loading(0, 0, 20, 10, 0, steps=3), loading(0, 0, 15, 19, 0)
     assert fastest([[fast, small]], 20, Terms(step_cycles=4)).candidates == (fast,)
     assert fastest([[fast, small]], 20, Terms(step_cycles=5)).candidates == (small,)
-    assert fastest([[fast, small]], 20, Terms(), margins=[1]).candidates == (small,)

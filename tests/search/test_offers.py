@@ -19,7 +19,7 @@ def test_residents_lie_beside_an_offers_bytes_and_gain_what_was_promised(tmp_pat
     assert offer_within(frontier, min(each.sram_bytes for each in offers) - 1) is None
     for offer in offers:
         outcome = taken(frontier, offer, offer.gains)
-        kept = sum(b.size for b in kept_buffers(outcome.lowered.program, device.arena, ()))
+        kept = sum(b.size for b in kept_buffers(outcome.program, device.arena, ()))
         assert 0 < kept <= sum(gain.size for gain in offer.gains)
         assert outcome.sram_bytes - kept <= offer.sram_bytes
         promised = offer.cycles - sum(gain.cycles for gain in offer.gains)

@@ -1,11 +1,28 @@
 import random
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 import pytest
 
-from cascader.lowering.claims import Claim, Sharing, live_bytes
-from cascader.lowering.placement import place
-from cascader.lowering.stacking import stacked
+from cascader.engine.calling import call
+
+
+class Sharing(NamedTuple):
+    source: int
+    below_bytes: int | None = None
+    above_bytes: int | None = None
+    in_place: bool = False
+
+
+class Claim(NamedTuple):
+    size: int
+    first: int
+    last: int
+    sharing: Sharing | None = None
+
+
+def place(claims, target_bytes, loads=0):
+    return call("placement", tuple[list[int], int, int | None], claims, target_bytes, loads)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -14,8 +31,7 @@ def test_buffers_that_live_together_never_meet(seed):
     births = [chance.randrange(12) for _ in range(20)]
     requests = [Claim(16 * chance.randint(1, 40), n, n + chance.randrange(4)) for n in births]
     live = [sum(r.size for r in requests if r.first <= slot <= r.last) for slot in range(15)]
-    assert max(live_bytes(requests)) == max(live)
-    offsets, height, _ = place(requests, max(live))
+    offsets, height, *_ = place(requests, max(live))
     assert height == max(o + r.size for o, r in zip(offsets, requests, strict=True)) >= max(live)
     assert all(offset >= 0 and offset % 16 == 0 for offset in offsets)
     for (a, at_a), (b, at_b) in combinations(zip(requests, offsets, strict=True), 2):
@@ -50,7 +66,7 @@ def test_stacked_buffers_meet_only_where_they_may(seed):
         claims.append(Claim(1024, n, n + 1, Sharing(source, *leads[:2])))
         claims.append(Claim(256, n, n, Sharing(source, *leads[2:])))
     claims += [Claim(16 * chance.randint(1, 9), n // 3, n // 2 + 1) for n in range(10)]
-    offsets, sides = stacked(claims, max(live_bytes(claims))), {}
+    (offsets, *_), sides = place(claims, 0, loads=10), {}
     for a, b in permutations(range(len(claims)), 2):
         (size, first, last, sharing), other = claims[a], claims[b]
         distance = offsets[a] - offsets[b]

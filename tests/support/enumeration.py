@@ -1,6 +1,6 @@
 """Every schedule of a small graph, timed in full.
 
-This shares the lowering and the timeline with the search, but no estimate. Every run of
+This shares the lowering and the timeline with the search, but no estimate of cycles. Every run of
 stages is timed as real steps, in every height, number of bands, mode and depth of slices, in mixed
 heights, and with every subset of its weights in SRAM. The unbeaten ones are then strung together in
 every way, and each such schedule is placed, lowered and timed.
@@ -12,18 +12,16 @@ from itertools import combinations, pairwise, product
 from pathlib import Path
 
 from cascader.device.description import Device
-from cascader.device.memory import BRICK, Memory
+from cascader.device.memory import BRICK
 from cascader.frontends.loader import load_graph
 from cascader.integers import ceil_div
-from cascader.lowering.floorplan import lay_out, room_bytes
-from cascader.lowering.lower import lower
-from cascader.lowering.runs import Runs
+from cascader.lowering.floorplan import Posed
+from cascader.lowering.host import Host
 from cascader.options import ReadOptions, SearchOptions
-from cascader.program.timeline import time_program
-from cascader.schedule.cascade import WHOLE, Cascade, Schedule, Tiling
-from cascader.schedule.overlap import least_bytes
+from cascader.schedule.cascade import Cascade, Schedule, Tiling
 from cascader.schedule.problem import Problem
-from cascader.search.arrangements import problems_of
+from cascader.search.arrangements import Arrangements
+from cascader.search.explanations import estimate
 from tests.support.tflite_models import ModelBuilder
 
 _MIXED_HEIGHTS = (1, 2, 4)
@@ -56,32 +54,28 @@ def tilings(problem: Problem, first: int, last: int) -> Iterator[Tiling]:
     for heights in product(_MIXED_HEIGHTS, repeat=last + 1 - first):
         yield Tiling(heights[0], heights=heights)
     yield from (Tiling(depth=channels) for channels in range(BRICK, depth, BRICK))
-    yield from [WHOLE] * (first == last)
+    yield from [Tiling()] * (first == last)
 
 
-def cascades(runs: Runs, first: int, last: int) -> Iterator[tuple[int, Cascade]]:
-    """Each with its live bytes. Stripes that save no SRAM are left out, as are repeated ones."""
-    problem, stages, seen = runs.problem, range(first, last + 1), set()
+def cascades(posed: Posed, first: int, last: int) -> Iterator[tuple[int, Cascade]]:
+    """Each with its live bytes. Stripes that save no SRAM are left out."""
+    problem, stages = posed.problem, range(first, last + 1)
     weighted = [index for index in stages if problem.stages[index].task.filter is not None]
     subsets = [each for n in range(len(weighted) + 1) for each in combinations(weighted, n)]
+    whole_bytes = max(map(problem.whole_sram_bytes, stages))
     for tiling in tilings(problem, first, last):
-        if not (directions := runs.directions(Cascade(first, last, tiling))):
+        maps = estimate(posed, Cascade(first, last, tiling))
+        if maps is None or (tiling.height and maps.sram_bytes >= whole_bytes):
             continue
-        interleaving, size = directions.asked, least_bytes(directions.asked)
-        form = repr((interleaving.lanes, list(interleaving.rings.values()), tiling.depth))
-        if form in seen or (tiling.height and size >= max(map(problem.whole_sram_bytes, stages))):
-            continue
-        seen.add(form)
         for buffered in subsets:
-            work = {index: runs.work(interleaving, index, True) for index in buffered}
             for copies in (1, 2) if buffered and tiling.depth else (1,):
                 cascade = Cascade(first, last, tiling, buffered, copies)
-                yield size + room_bytes(cascade, work), cascade
+                yield estimate(posed, cascade).sram_bytes, cascade
 
 
-def timed(runs: Runs, schedule: Schedule, budget_bytes: int) -> tuple[int, int]:
-    program = lower(lay_out(runs, schedule, 0), budget_bytes).program
-    return program.extent_bytes(Memory.SRAM), time_program(program, runs.problem.device).cycles
+def timed(posed: Posed, schedule: Schedule, budget_bytes: int) -> tuple[int, int]:
+    figures = posed.lay_out(schedule, 0).figures(budget_bytes)
+    return figures.sram_bytes, figures.npu_cycles
 
 
 def unbeaten(points: Iterable[tuple]) -> list[tuple]:
@@ -93,13 +87,13 @@ def unbeaten(points: Iterable[tuple]) -> list[tuple]:
     return kept
 
 
-def best_cascades(runs: Runs, first: int, last: int) -> list[list[tuple[int, int, Cascade]]]:
+def best_cascades(posed: Posed, first: int, last: int) -> list[list[tuple[int, int, Cascade]]]:
     """Those that are unbeaten among whole stages: in little SRAM, and with room to fetch ahead."""
-    whole = [Cascade(index, index) for index in range(len(runs.problem.stages))]
-    found = list(cascades(runs, first, last))
+    whole = [Cascade(index, index) for index in range(len(posed.problem.stages))]
+    found = list(cascades(posed, first, last))
     return [
         unbeaten(
-            (size, timed(runs, (*whole[:first], each, *whole[last + 1 :]), budget)[1], each)
+            (size, timed(posed, (*whole[:first], each, *whole[last + 1 :]), budget)[1], each)
             for size, each in found
         )
         for budget in ((0, _AMPLE_BYTES) if first else (0,))
@@ -107,8 +101,8 @@ def best_cascades(runs: Runs, first: int, last: int) -> list[list[tuple[int, int
 
 
 def curve_of(problem: Problem) -> Iterator[tuple[int, int, str]]:
-    runs, count = Runs(problem), len(problem.stages)
-    best = {(a, b): best_cascades(runs, a, b - 1) for a, b in combinations(range(count + 1), 2)}
+    posed, count = Posed(problem, Host(problem), 1), len(problem.stages)
+    best = {(a, b): best_cascades(posed, a, b - 1) for a, b in combinations(range(count + 1), 2)}
     budgets = {size for fronts in best.values() for front in fronts for size, _, _ in front}
     all_cuts = [cuts for n in range(count) for cuts in combinations(range(1, count), n)]
     for budget, cuts in product([*sorted(budgets), _AMPLE_BYTES], all_cuts):
@@ -117,10 +111,11 @@ def curve_of(problem: Problem) -> Iterator[tuple[int, int, str]]:
             for run in pairwise((0, *cuts, count))
         )
         for schedule in product(*fitting):
-            yield *timed(runs, schedule, budget), repr(schedule)
+            yield *timed(posed, schedule, budget), repr(schedule)
 
 
 def optimum(model: Path, device: Device) -> list[tuple[int, int, str]]:
     """Bytes, cycles and the schedule, for each point of the curve."""
-    problems = problems_of(load_graph(model, device, ReadOptions()), device, SearchOptions())
+    graph, options = load_graph(model, device, ReadOptions()), SearchOptions()
+    problems = Arrangements(graph, device, options).of(options)
     return unbeaten(point for problem in problems for point in curve_of(problem))

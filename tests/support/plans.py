@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from cascader.commands.planning import Planner
 from cascader.commands.verifying import verify
-from cascader.lowering.floorplan import lay_out
-from cascader.lowering.runs import Runs
+from cascader.lowering.floorplan import Posed
+from cascader.lowering.host import Host
 from cascader.options import REWRITES, ReadOptions, SearchOptions
 from cascader.program.steps import NpuStep
 from cascader.schedule.cascade import Cascade, Tiling
-from cascader.search.candidates import Candidates
+from cascader.search.freedom import forbidden_by
 from cascader.search.outcome import timed
 
 DEVICE = "ethos-u55-256"
@@ -40,13 +40,13 @@ def one_cascade(
     """
     read = ReadOptions(rewrites=rewrites_but("packed-pixels") if bricks else REWRITES)
     planner = Planner(path, DEVICE, read, SearchOptions(without=without))
-    frontier = planner._frontier
-    problem = next(iter(frontier.candidates))
+    problem, *_ = planner._frontier.problems
     if bricks:
         problem = problem.but(padded_bricks=frozenset(problem.storages))
-        frontier.candidates[problem] = Candidates(problem)
     cascade = Cascade(0, len(problem.stages) - 1, Tiling(rows, **tiling), buffered)
-    floorplan = lay_out(Runs(problem), (cascade,), 0)
+    floorplan = Posed(problem, Host(problem), 1).lay_out(
+        (cascade,), 0, forbidden_by(planner.search)
+    )
     return planner._plan(timed(floorplan, floorplan.sram_bytes))
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from cascader.device.blocks import demand_of, usual_dataflow
 from cascader.device.catalogue import CONFIGS, npu_names
 from cascader.device.config import EthosuDeviceConfig, as_device
-from cascader.device.cycles import _choose, best_blocks, cost_block, dma_cycles
+from cascader.device.cycles import best_blocks, cost_block, dma_cycles
 from cascader.device.job import Operand
 from cascader.device.memory import Layout, Memory
 from cascader.errors import InputError
@@ -33,7 +32,7 @@ def cost(work, shape, block, device=U55):
 
 
 def best(work, *shape, device=U55):
-    return _choose(device, work, np.array([shape]))[0].cycles
+    return best_blocks(device, work, [Shape(*shape)])[0].cycles
 
 
 @pytest.mark.parametrize(
@@ -119,8 +118,8 @@ def test_short_bursts_waste_the_outstanding_transfers():
     """Four writes may be outstanding for 32 cycles, so each burst takes 8 however short."""
     copy = job(Kind.ABS)
     planar = replace(copy, ofm=Operand(Memory.SRAM, Layout.NHWC, 32))
-    assert cost(copy, (8, 8, 32), (8, 8, 32)).transfers[-1].cycles == 2048 / 64 * 8
-    assert cost(planar, (8, 8, 32), (8, 8, 32)).transfers[-1].cycles == 2048 / 16 * 8
+    assert cost(copy, (8, 8, 32), (8, 8, 32)).store == 2048 / 64 * 8
+    assert cost(planar, (8, 8, 32), (8, 8, 32)).store == 2048 / 16 * 8
 
 
 def test_thinner_stripes_cost_more_in_all():

@@ -1,5 +1,6 @@
 """The insides of the U55 and U65: blocks share an array of banks, and taps go in fours."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,8 +85,9 @@ def micro_blocks(npu: Npu, demand: Demand) -> tuple[Shape, ...]:
     return npu.micro_blocks
 
 
-def keeps_input(npu: Npu, demand: Demand, ifm_depth: int, height: Any, width: Any) -> bool:
-    return ifm_depth <= 2 * (demand.input_depth or ifm_depth)  # in the halves of the double buffer
+def kept_pixels(npu: Npu, demand: Demand, ifm_depth: int) -> int:
+    """Any block's, if its channels fit the halves of the double buffer."""
+    return sys.maxsize if ifm_depth <= 2 * (demand.input_depth or ifm_depth) else 0
 
 
 def array_use(

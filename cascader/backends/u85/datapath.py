@@ -1,7 +1,5 @@
 """The insides of the U85: inputs and accumulators have a RAM each, and micro-blocks are chosen."""
 
-from typing import Any
-
 import numpy as np
 
 from cascader.backends.u55 import weights as u55_weights
@@ -114,10 +112,8 @@ def _suited(npu: Npu, demand: Demand) -> tuple[Shape, ...]:
     return npu.micro_blocks if demand.kind is Kind.CONV else one_brick
 
 
-def keeps_input(npu: Npu, demand: Demand, ifm_depth: int, height: Any, width: Any) -> Any:
-    rows, columns = demand.input_block(height, width)
-    pixel_bytes = round_up(ifm_depth * demand.element_bytes, BRICK)
-    return rows * columns * pixel_bytes <= _rams(npu).input_bytes
+def kept_pixels(npu: Npu, demand: Demand, ifm_depth: int) -> int:
+    return _rams(npu).input_bytes // round_up(ifm_depth * demand.element_bytes, BRICK)
 
 
 def array_use(

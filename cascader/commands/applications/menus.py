@@ -133,7 +133,7 @@ class Menu:
         """
         state = self.sample.in_sram.kept_bytes * (self.container == "c")
         closer = (self._planner.offer_within(size + state) for size in scratch_sizes)
-        offers = {each.outcome.lowered: each for each in [*filter(None, closer), *self.offers]}
+        offers = {each.outcome: each for each in [*filter(None, closer), *self.offers]}
         items = [item for each in offers.values() for item in self._of(each, with_commands)]
         items = [item for item in items if not (is_bare and item.residents)]
         items = [item for item in items if self.is_quick_enough(item.variant)]
@@ -149,7 +149,7 @@ class Menu:
         return limit is None or self.device.seconds(int(cycles)) <= limit
 
     def planned(self, item: MenuItem) -> Planned:
-        key = item.offer.outcome.lowered, item.residents
+        key = item.offer.outcome, item.residents
         if key not in self._made:
             self._made[key] = self._planned(self._planner.take(item.offer, item.residents))
         return self._made[key]
@@ -189,7 +189,7 @@ class Menu:
         return Planned(plan, self._planner.graph_of(plan), self.container)
 
     def _of(self, offer: Offer, with_commands: bool) -> list[MenuItem]:
-        key = offer.outcome.lowered, with_commands
+        key = offer.outcome, with_commands
         if key not in self._listed:
             self._listed[key] = self._list(offer, with_commands)
         return self._listed[key]

@@ -79,4 +79,4 @@ def _cycles(device: Device, job: Job, shape: Shape, *, waits: bool = True) -> fl
         (block,) = best_blocks(device, job, [shape])
     except InputError:  # no block fits, so the form is no choice
         return math.inf
-    return block.cycles if waits else max(block.pace.head, block.pace.body)
+    return block.cycles if waits else max(block.head, block.body)
