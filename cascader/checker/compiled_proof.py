@@ -18,6 +18,7 @@ from cascader.checker.expectations import describe_mismatch, greatest_difference
 from cascader.checker.findings import (
     HARDWARE_RULES,
     NOT_ON_A_BOARD,
+    STALLED,
     Difference,
     Endless,
     Verification,
@@ -88,7 +89,7 @@ def verify_compiled(
             if proof.is_in_doubt:
                 proof.infer(progress, amplitude)
         for lean in _LEANS:
-            if proof.unvisited and not proof.has_stalled:
+            if proof.unvisited and proof.refusal != STALLED:
                 proof.infer(progress, lean=lean)
     faults += _judged(compiled, proof.runtime_faults())
     # Whatever Vela writes is what Arm's compilers emit, whether or not we have collected it.
@@ -170,7 +171,6 @@ class _Proof:
         resting = _resting_values(compiled)
         self.is_stateful = bool(resting) or any(t.dtype == "resource" for t in compiled.tensors)
         self.is_in_doubt = False  # the outputs agree, but an inner tensor was not found
-        self.has_stalled = False  # in a loop, on an input for which there is no reference
         self._inferences = 0
         self.referee, self._cpu = Referee(original), CpuOperators(compiled, self.is_stateful)
         self.replay = CompiledReplay(device.npu, compiled, self._cpu, self._channels, resting)
@@ -227,9 +227,9 @@ class _Proof:
         try:
             results = self.replay.infer(inputs, progress)
         except Endless:
-            if reference or self._reference():
+            if reference and self._compiled.callees:
                 raise
-            self.has_stalled = True
+            self.refusal = STALLED
             return
         reference = self._reference() if reference is None else reference
         if self.refusal:
@@ -310,9 +310,7 @@ class _Proof:
         kernels = (step for step in self._compiled.program.steps if isinstance(step, NpuStep))
         if any(step.operation.activation in CURVES for step in kernels):
             yield "The NPU's built-in tanh and sigmoid are taken to be TFLite's 16-bit ones."
-        if self.has_stalled:
-            yield "A loop did not end on a random input, so what follows it was not replayed."
-        elif self.unvisited:
+        if self.unvisited:
             yield f"No input that was tried led a branch to some of the steps ({self.unvisited:,})."
         yield NOT_ON_A_BOARD
 

@@ -44,6 +44,7 @@ class Expectations:
         self.outcomes: dict[Part, Expectation] = {}
         self.cpu_results: dict[Part, list[Array]] = {}
         self.differences: dict[str, Difference] = {}
+        self.has_stalled = False  # in a loop, after which nothing can be compared
         self._random = random
         self._reference = reference
         self._views: dict[Tensor, list[Tensor]] = {}
@@ -79,8 +80,7 @@ class Expectations:
         try:
             return run_loop(parts, start, self.values)
         except Endless:
-            if self._reference:
-                raise
+            self.has_stalled, self._reference, self._views = True, {}, {}
             return len(parts)
 
     def _run_operator(self, part: Part) -> None:

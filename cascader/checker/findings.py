@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cascader.errors import VerificationError
 
 MOST_ROUNDS = 10_000  # of the loops that are replayed
+STALLED = f"a loop had not ended after {MOST_ROUNDS:,} rounds on a random input"
 HARDWARE_RULES = (
     "Hardware rules: blocks, banks, alignment, tiles, overlap, waits and block dependencies."
 )
@@ -69,7 +70,10 @@ def quoted(name: str) -> str:
 
 
 class Endless(VerificationError):
-    """It is a fault only if the reference ends: on noise, the model's own loop may not."""
+    """On noise the model's own loop may never end, so this is a fault only if that one did.
+
+    The TOSA reference model cannot tell: it leaves a loop after as many rounds, and goes on.
+    """
 
     def __init__(self, label: str) -> None:
         super().__init__(

@@ -9,7 +9,7 @@ import numpy as np
 
 from cascader.checker.arenas import check_replayable
 from cascader.checker.expectations import Expectations
-from cascader.checker.findings import HARDWARE_RULES, NOT_ON_A_BOARD, Verification, quoted
+from cascader.checker.findings import HARDWARE_RULES, NOT_ON_A_BOARD, STALLED, Verification, quoted
 from cascader.checker.machine import Progress
 from cascader.checker.plan_replay import PlanReplay
 from cascader.checker.plan_sums import check_sums
@@ -67,6 +67,7 @@ def prove_plan(
     planned, graph, random = subject.graph, subject.valued, np.random.default_rng(SEED)
     inputs, reference, name, refusal = trial_of(subject, random)
     expected = Expectations(graph, inputs, reference, random)
+    refusal = STALLED if expected.has_stalled else refusal
     replay = PlanReplay(plan, planned, graph, expected)
     replay.replay(progress)
     check_row_order(plan.program, graph)

@@ -3,6 +3,8 @@
 import pytest
 
 import cascader
+from cascader.checker import evaluation, machine
+from cascader.checker.findings import STALLED
 from cascader.commands.compiling import compile_plan
 from cascader.commands.delegating.contest import Delegator
 from cascader.commands.delegating.settings import DelegateOptions
@@ -86,3 +88,18 @@ def test_a_delegate_that_we_unroll_is_not_held_to_one_round_of_velas(tmp_path):
     decision = Delegator(flags, DelegateOptions()).compile(sample.data)
     assert decision.reason is None and decision.ours.cycles > decision.velas.cycles
     assert line_of(decision, {}).endswith(f"(Vela {decision.velas.cycles:,} for one round).")
+
+
+def test_a_loop_that_noise_never_ends_is_unchecked_and_no_fault(tmp_path, monkeypatch):
+    def endless(m, x, _):
+        def test(m, x):
+            return [m.elementwise("EQUAL", *[m.cast(m.slice(x, [0] * 4, [1] * 4), "int32")] * 2)]
+
+        return m.loop(test, lambda m, x: [m.negate(x)], x)
+
+    for module in (evaluation, machine):
+        monkeypatch.setattr(module, "MOST_ROUNDS", 5)
+    path, _ = saved(tmp_path, endless, 0, is_constant=True)
+    plan = cascader.plan(path, U85, **SYSTEM)
+    compiled = compile_plan(path, plan, container="raw")
+    assert cascader.verify(path, plan).refusal == compiled.verification.refusal == STALLED
