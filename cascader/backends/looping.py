@@ -46,11 +46,6 @@ def with_loops(steps: Sequence[Step], device: Device, finish: Callable[[_Steps],
     return block(nested(steps), [])
 
 
-def most_command_bytes(junction: CpuStep) -> int:
-    """What `with_loops` adds for it: a kernel, a transfer for each tensor, waits and branches."""
-    return 512 + 64 * len(junction.reads)
-
-
 def _copies(junction: CpuStep, start: CpuStep) -> _Steps:
     """From the first that it reads to the loop's state."""
     pairs = zip(junction.reads, start.writes, strict=False)

@@ -15,9 +15,12 @@ from cascader.integers import round_up
 from cascader.lowering.floorplan import Floorplan
 from cascader.lowering.lower import lower
 from cascader.program.kept import kept_first
+from cascader.program.nesting import is_junction
 from cascader.program.steps import COMMANDS_BUFFER, Buffer, CpuStep, Holding, Program
 
 _PAYLOAD_HEADER_BYTES = 32  # what the driver reads before the commands of each call
+# At most what `backends.looping` adds: a kernel, waits and branches, and a copy for each tensor.
+_JUNCTION_BYTES, _TRANSFER_BYTES = 512, 64
 
 
 class Residents(NamedTuple):
@@ -84,8 +87,10 @@ def payload_bytes(program: Program) -> int:
     """Of all calls of the driver, each aligned."""
     sizes = [0]
     for step in program.steps:
-        if isinstance(step, CpuStep):
-            sizes.append(0)
-        else:
+        if not isinstance(step, CpuStep):
             sizes[-1] += step.command_bytes
+        elif is_junction(step):
+            sizes[-1] += _JUNCTION_BYTES + _TRANSFER_BYTES * len(step.reads)
+        else:
+            sizes.append(0)
     return sum(round_up(_PAYLOAD_HEADER_BYTES + size, ALIGNMENT) for size in sizes if size)

@@ -6,10 +6,6 @@ So laid out, each block is planned once, in the same memory as the rest of the m
 reads whatever must still be intact when it is reached, and nothing moves across one.
 """
 
-from dataclasses import dataclass
-
-from cascader.operators.layers import Opaque
-
 # By the `Layer.op` of the whole, which is also that of its first junction.
 LATER_JUNCTIONS = {
     "while": ("while_body", "while_end"),
@@ -18,9 +14,3 @@ LATER_JUNCTIONS = {
 }
 INNER_JUNCTION_OPS = frozenset(op for ops in LATER_JUNCTIONS.values() for op in ops)
 JUNCTION_OPS = INNER_JUNCTION_OPS.union(LATER_JUNCTIONS)
-
-
-@dataclass(frozen=True)
-class Junction(Opaque):
-    moved_bytes: int = 0  # each time that it is reached
-    most_rounds: int | None = None  # at the end of a loop whose counter bounds it

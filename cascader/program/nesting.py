@@ -1,8 +1,9 @@
 """The loops and conditions among a plan's steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from cascader.operators.flow import INNER_JUNCTION_OPS, LATER_JUNCTIONS
 from cascader.program.steps import CpuStep
@@ -10,8 +11,7 @@ from cascader.program.steps import CpuStep
 _Item = TypeVar("_Item")
 
 
-@dataclass(frozen=True)
-class Construct(Generic[_Item]):
+class Construct(Struct, Generic[_Item], frozen=True):
     """A loop, with its test and its body, or a condition with its arms. See `operators.flow`."""
 
     start: CpuStep

@@ -73,10 +73,11 @@ def test_no_limit_on_time_is_said_to_hold_without_a_bound(tmp_path):
         cascader.plan(path, U85, max_call="10s")
 
 
-def test_generated_c_streams_its_rows_before_and_after_a_loop(tmp_path):
-    options = {"stream_input": True, "stream_output": True}
+def test_generated_c_streams_around_a_loop_and_has_room_for_its_commands(tmp_path):
+    options = {"stream_input": True, "stream_output": True, "resident_weights": True}
     path, _ = saved(tmp_path, tosa_loops.swapping, 2)
     plan = cascader.plan(path, U85, memory_mode="Shared_Sram", **options)
+    assert plan.has_resident_commands
     data = compile_plan(path, plan, container="c").data
     assert has_loops(parse_compiled(data, "ours").program)
 

@@ -21,7 +21,8 @@ USAGE = SimpleNamespace(
     total_sram_bytes=1050,
     flash_bytes=1900,
     stored_bytes=2000,
-    cycles=400_000,
+    latency_cycles=500_000,
+    path_cycles=None,
     cpu_cycles=100_000,
     untimed_operators=(),
 )

@@ -18,7 +18,8 @@ from cascader.frontends.tflite.tensors import Tensors
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
 from cascader.legalize.rewrites.folding import make_constant
-from cascader.operators.flow import LATER_JUNCTIONS, Junction
+from cascader.operators.flow import LATER_JUNCTIONS
+from cascader.operators.junction import Junction
 
 _Ends = Sequence[Tensor]
 

@@ -21,8 +21,9 @@ from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.evaluation import can_evaluate, evaluate
 from cascader.legalize.rewrites.folding import MAX_FOLDED_ELEMENTS, fold, make_constant
-from cascader.operators.flow import LATER_JUNCTIONS, Junction
+from cascader.operators.flow import LATER_JUNCTIONS
 from cascader.operators.geometry import InconsistentError
+from cascader.operators.junction import Junction
 from cascader.operators.layers import Concatenate, Lookup, Opaque, Reshape
 
 _READERS = elementwise.READERS | structural.READERS | windows.READERS

@@ -17,7 +17,7 @@ from cascader.graph.layer import Layer, Network, needed_layers
 from cascader.graph.part import CpuPart, Part
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building import cpu_cost
-from cascader.operators.flow import Junction
+from cascader.operators.junction import Junction
 from cascader.options import ReadOptions
 
 _BRANCH_CYCLES = 300  # assumed: the NPU drains, tests one byte, and writes every register anew
