@@ -83,3 +83,10 @@ def test_uint8_is_not_interpolated_beside_an_axis_whose_shares_tflite_rounds():
     model = ModelBuilder("uint8")
     y = model.resize(model.input((1, 6, 1, 3)), (4, 15), True, half_pixel_centers=True)
     assert "not from 1 to 15" in reason(model, y)
+
+
+def test_a_u85_multiplies_16_bits_by_computed_weights_of_8():
+    model = ModelBuilder("int16")
+    inputs = [model.input((3, 5)), model.input((4, 5), "int8", 0.002, 0), None]
+    y = model.op("FULLY_CONNECTED", inputs, model.tensor((3, 4)), keep_num_dims=False)
+    assert exact_parts(model, y, device="ethos-u85-256")

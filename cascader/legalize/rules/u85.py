@@ -10,7 +10,7 @@ from cascader.backends.u85.operations import native
 from cascader.legalize.building.builder import Builder, require
 from cascader.legalize.building.fixed_point import rescaling
 from cascader.legalize.building.strided import MAX_EXTENT, Strided
-from cascader.legalize.rules import filters
+from cascader.legalize.rules import exact, filters
 from cascader.operators.geometry import Padding
 from cascader.operators.layers import Rescale, SampleGrid
 from cascader.operators.npu import (
@@ -40,6 +40,12 @@ def multiply(
     if (a.dtype, b.dtype, result.dtype) == ("uint8", "uint8", "int32"):  # which Vela never emits
         a, b, b_zero_point = builder.as_signed(a), builder.as_signed(b), b_zero_point - 128
         rescale = replace(rescale, input_zero_point=rescale.input_zero_point - 128)
+    if (a.dtype, b.dtype) == ("int16", "int8"):  # as the weights of a 16x8 model are
+        wide = builder.temporary("wide", b.shape, a.dtype)
+        b, b_zero_point = (
+            exact.rescale_map(builder, b, Rescale(input_zero_point=b_zero_point), wide),
+            0,
+        )
     dtype, (features, depth) = a.dtype, b.shape[-2:]
     require(dtype == b.dtype != "int32", f"two feature maps multiply as 8 or 16 bits, not {dtype}")
     longest = max(features, depth)
