@@ -2,11 +2,11 @@
 //
 // Largest first at the lowest address usually reaches the live-bytes bound. It fails where outputs
 // lie over their inputs, since each such pair must shift one way or the other, and where loads that
-// run ahead fill the memory. Backtracking is for the one, and stacking for the other.
+// run ahead fill the memory. Backtracking is for the one, and stacking and eviction for the other.
 #pragma once
 
 #include "backtracking.hpp"
-#include "stacking.hpp"
+#include "eviction.hpp"
 
 struct Placement {
     vector<Int> offsets;
@@ -14,6 +14,16 @@ struct Placement {
     optional<Int> crowded_slot;  // if `height` is above the target, where room ran out
     FIELDS(offsets, height, crowded_slot)
 };
+
+inline vector<Int> packed(Stacker& stacker, const vector<Claim>& claims, Int target_bytes,
+                          Int effort) {
+    const Pile::Order& order = stacker.best(effort);
+    vector<Int> offsets = stacker.pile().offsets(order);
+    Int height = height_of(claims, offsets);
+    if (height <= target_bytes) return offsets;
+    auto lower = Eviction(stacker.pile(), order).lowered(target_bytes, height, effort);
+    return lower ? stacker.pile().offsets(*lower) : offsets;
+}
 
 // Offsets that stay within `target_bytes` if that can be found, and else as low as can be.
 inline Placement place(const vector<Claim>& claims, Int target_bytes, Int effort) {
@@ -34,7 +44,10 @@ inline Placement place(const vector<Claim>& claims, Int target_bytes, Int effort
         } else {
             low = goal + ALIGNMENT;
             if (!attempt && *fullest <= target_bytes) best.crowded_slot = placer.furthest_slot;
-            if (!attempt) offer(Stacker(claims, goal).offsets(effort));
+            if (!attempt) {
+                Stacker stacker(claims, goal);
+                offer(packed(stacker, claims, goal, effort));
+            }
         }
         // A miss is usually a near one, so look close to the bound first.
         goal = low + round_up(floor_div(best.height - low, 8), ALIGNMENT);
@@ -52,7 +65,7 @@ inline Placement place_with_loads(const vector<Claim>& claims, Int loads, Int ta
         Stacker stacker(claims, target_bytes);
         vector<Claim> maps(claims.begin(), claims.end() - loads);
         if (auto model = Placer(maps).within(target_bytes)) stacker.follow(maps, *model);
-        offsets = stacker.offsets(effort);
+        offsets = packed(stacker, claims, target_bytes, effort);
     }
     return {offsets, height_of(claims, offsets), nullopt};
 }

@@ -58,9 +58,11 @@ public:
         }
     }
 
-    // Offsets within the target, or the lowest that were found.
-    vector<Int> offsets(Int effort) {
-        constexpr Int GENERATIONS = 4, WORK = 1 << 17;  // of a generation
+    const Pile& pile() const { return pile_; }
+
+    // One within the target, or the lowest that was found.
+    const Pile::Order& best(Int effort) {
+        constexpr Int GENERATIONS = 4, WORK = 1 << 16;  // of a generation
         orders_.resize(std::clamp<Int>(WORK * effort / (pile_.work() + 1), 3, 48));
         for (Int round = 0; round < GENERATIONS * length(orders_) && least_ > 0; ++round) {
             Pile::Order& order = orders_[round % length(orders_)];
@@ -70,7 +72,7 @@ public:
             if (round < length(orders_) && round % 2 == 0) keep_to_model(order);
             weigh(order);
         }
-        return pile_.offsets(best_);
+        return best_;
     }
 
 private:

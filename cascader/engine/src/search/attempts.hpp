@@ -42,7 +42,11 @@ public:
             is_over_ = floorplan->sram_bytes - budget <= max<Int>(budget - own_bytes, 0);
         } else {
             floorplan = solver_.floorplan(schedule, budget, terms_.forbidden);
-            is_over_ = !floorplan->crowded_slot || schedule.empty();
+            // In a long graph, a smaller budget's proposal is as good as any remedy, if there is
+            // one.
+            bool may_remedy =
+                terms_.is_tight || solver_.problem.count() <= 48 * solver_.problem.effort;
+            is_over_ = !floorplan->crowded_slot || schedule.empty() || !may_remedy;
             missed_ = floorplan;
         }
         return Placed{proposal.cycles, proposal.sram_bytes(), floorplan};

@@ -1,7 +1,7 @@
 // Every cascade that could be of use, in every tiling and with each choice of weights, priced.
 //
-// Those that another beats in every respect are left out. No budget and no forbidden technique has
-// any say in that, so a search with fewer techniques chooses among fewer of the same candidates.
+// Those that another beats in every respect are left out, and one that uses a technique beats none
+// that does without it. So the same catalogue serves searches that forbid some.
 #pragma once
 
 #include "tilings.hpp"
@@ -53,7 +53,7 @@ private:
     struct Entry {  // a tiling, before its weights are chosen
         MapBytes maps;
         double slow, fast;
-        Int techniques;
+        Int techniques, steps;
     };
     struct Offer {
         Price price;
@@ -234,10 +234,24 @@ private:
         }
     }
 
+    // Whether plain stripes do the same in no more bytes and no more steps. It saves the pricing.
+    bool is_needless(const Edge& edge, MapBytes maps, Int steps) const {
+        const Tiling& tiling = pricer_.weave.tiling;
+        if (problem.is_small() || (tiling.bands == 1 && !tiling.recompute)) return false;
+        auto size =
+            problem.forbidden & Technique::OVERLAP ? &MapBytes::apart : &MapBytes::overlapped;
+        return std::any_of(edge.entries.begin(), edge.entries.end(), [&](const Entry& other) {
+            return other.steps <= steps && other.maps.*size <= maps.*size &&
+                   !(other.techniques & (problem.forbidden | Technique::REFILLING));
+        });
+    }
+
     void note(Edge& edge, MapBytes maps) {
+        Int steps = pricer_.weave.stripes() * pricer_.weave.tiling.bands;
+        if (is_needless(edge, maps, steps)) return;
         pricer_.refresh(maps);
         auto [slow, fast] = pricer_.slowest_and_fastest();
-        Entry own{maps, slow, fast, pricer_.weave.techniques};
+        Entry own{maps, slow, fast, pricer_.weave.techniques, steps};
         for (const Entry& other : edge.entries)
             if (other.maps.overlapped <= maps.overlapped && other.fast <= own.fast &&
                 other.slow <= own.slow && other.maps.apart <= maps.apart &&
