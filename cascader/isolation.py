@@ -8,20 +8,20 @@ import faulthandler
 import gc
 import mmap
 import os
+import pickle
+import selectors
 import signal
 import sys
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from cascader.errors import CascaderError
 
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
-
 _WALL_PER_CPU_SECOND = 12  # for a child that waits without computing, on a busy machine
+_LONGEST_WAIT_SECONDS = 2e6  # the system counts milliseconds in 31 bits
 
 
 class Allowance(NamedTuple):
@@ -37,12 +37,36 @@ class ChildOverran(ChildFailed):
     """It used up its time."""
 
 
+class _Channel:
+    """One side of two pipes. Importing `multiprocessing` for this is a fiftieth of a short run."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self._incoming, self._outgoing = os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")
+
+    def send(self, value: object) -> None:
+        pickle.dump(value, self._outgoing, pickle.HIGHEST_PROTOCOL)
+        self._outgoing.flush()
+
+    def is_ready_within(self, seconds: float) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._incoming, selectors.EVENT_READ)
+            return bool(selector.select(min(seconds, _LONGEST_WAIT_SECONDS)))
+
+    def receive(self) -> Any:
+        return pickle.load(self._incoming)
+
+    def close(self) -> None:
+        self._incoming.close()
+        with suppress(OSError):  # what was sent to a process that has died
+            self._outgoing.close()
+
+
 class Child:
     """One process for all calls, so the function keeps its state. Close it after use."""
 
     def __init__(self, function: Callable[..., Any], allowance: Allowance) -> None:
         self._function, self._allowance = function, allowance
-        self._process: tuple[int, Connection] | None = None
+        self._process: tuple[int, _Channel] | None = None
         self._arguments: tuple[object, ...] = ()
 
     def start(self, *arguments: object) -> None:
@@ -52,9 +76,8 @@ class Child:
             with suppress(OSError):  # it has died, which `result` reports
                 self._process[1].send(arguments)
         elif hasattr(os, "fork"):
-            from multiprocessing.connection import Pipe
-
-            ours, theirs = Pipe()
+            calls, answers = os.pipe(), os.pipe()
+            ours, theirs = _Channel(answers[0], calls[1]), _Channel(calls[0], answers[1])
             with warnings.catch_warnings(action="ignore"):  # about threads, which it never uses
                 if not (pid := os.fork()):
                     ours.close()
@@ -68,11 +91,11 @@ class Child:
             return self._function(*self._arguments)
         pipe, seconds = self._process[1], self._allowance.cpu_seconds
         try:
-            if not pipe.poll(seconds * _WALL_PER_CPU_SECOND):
+            if not pipe.is_ready_within(seconds * _WALL_PER_CPU_SECOND):
                 self.close()
                 raise ChildOverran(f"gave no answer in {seconds * _WALL_PER_CPU_SECOND:.0f} s")
-            answer = pipe.recv()
-        except (EOFError, OSError):
+            answer = pipe.receive()
+        except (EOFError, OSError, pickle.UnpicklingError):
             status = self._reap()
             if status == -signal.SIGPROF:
                 raise ChildOverran(f"ran past its limit of {seconds:.0f} s") from None
@@ -95,13 +118,13 @@ class Child:
         pipe.close()
         return os.waitstatus_to_exitcode(status)
 
-    def _serve(self, pipe: "Connection") -> NoReturn:
+    def _serve(self, pipe: _Channel) -> NoReturn:
         try:
             _confine(self._allowance.memory_bytes)
             while True:  # until the parent's end closes
                 signal.setitimer(signal.ITIMER_PROF, self._allowance.cpu_seconds)
                 pipe.send(self._answer())
-                self._arguments = pipe.recv()
+                self._arguments = pipe.receive()
         finally:
             os._exit(1)
 

@@ -1,7 +1,6 @@
 """Looks up names that users type, and suggests the nearest when there is no such name."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 from cascader.errors import InputError
 
@@ -12,6 +11,8 @@ def _plain(name: str) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A question to append to a message, with its leading space; empty if nothing is near."""
+    from difflib import get_close_matches
+
     originals = {_plain(candidate): candidate for candidate in known}
     nearest = get_close_matches(_plain(name), originals, n=1)
     return f" Did you mean {originals[nearest[0]]}?" if nearest else ""

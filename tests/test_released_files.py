@@ -15,7 +15,7 @@ import pytest
 import cascader
 from cascader.backends.linking import DriverCall, link
 from cascader.backends.safety import unsafe_steps
-from cascader.commands.verifying import opened
+from cascader.commands.opening import opened
 from cascader.errors import VerificationError
 from cascader.frontends.loader import load_graph
 from cascader.legalize import passes

@@ -1,6 +1,5 @@
 """Verifies a compiled model, ours or Vela's, against the model that it came from."""
 
-import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -126,7 +125,7 @@ def _typed_like(original: Reference, compiled: CompiledModel) -> CompiledModel:
     tensors = list(compiled.tensors)
     for port, index in zip(ports, indices, strict=True):
         tensors[index] = tensors[index]._replace(name=port.name, shape=port.shape, dtype=port.dtype)
-    return dataclasses.replace(compiled, tensors=tuple(tensors))
+    return replace(compiled, tensors=tuple(tensors))
 
 
 def _resting_values(compiled: CompiledModel) -> dict[int, int]:

@@ -6,10 +6,10 @@ holds each step to its Part, so a fault of arithmetic and a fault of planning ne
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cascader.checker.evaluation import Values, looked_up, region_of, run_loop, run_task, tensor_of

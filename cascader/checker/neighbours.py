@@ -1,10 +1,10 @@
 """What models in one arena may do to each other, found from their compiled programs alone."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from itertools import permutations
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cascader.backends.footprints import whole
@@ -59,7 +59,7 @@ def interrupted(compiled: CompiledModel, lost: Lines) -> CompiledModel:
         for each in compiled.operators
     )
     program = compiled.program._replace(steps=tuple(steps))
-    return dataclasses.replace(compiled, program=program, operators=operators)
+    return replace(compiled, program=program, operators=operators)
 
 
 def lines_of(compiled: CompiledModel, spans: list[Span]) -> Lines:

@@ -4,7 +4,8 @@ Each rule yields a sentence for a fault. They are explained in docs/deploying.md
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.checker.findings import quoted
 from cascader.containers.compiled import MEMORIES, CompiledModel, CompiledOperator, PlacedTensor

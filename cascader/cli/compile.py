@@ -109,7 +109,6 @@ def command(
     from cascader.commands.deliverables import destinations, files_of
     from cascader.commands.depfiles import depfile_of
     from cascader.commands.planning import Planner
-    from cascader.commands.stored_plans import made_safe
     from cascader.report.overview import overview_of
     from cascader.report.request import Request
     from cascader.report.tables import bullets, section
@@ -133,6 +132,8 @@ def command(
         with output.working(task), advising(model, planner, limits):
             compiled = compile_within(model, planner, limits, optimise, **choices)
     else:
+        from cascader.commands.stored_plans import made_safe
+
         given = given_plan(plan_file, setup, optimise, search, read)
         with output.working(f"Opening {Path(plan_file).name}"):
             given, notes = made_safe(

@@ -90,16 +90,12 @@ def command(
 
     from cascader.commands.choosing import choose_within
     from cascader.commands.planning import Planner
-    from cascader.commands.regressions import check_regressions
-    from cascader.program.plan_io import read_plan
-    from cascader.report import baseline as changes
-    from cascader.report import explanation
     from cascader.report.plan_files import rendered
     from cascader.report.request import Request
     from cascader.report.what_if import advising
 
     request = Request(model, setup, limits, optimise, thorough=verbose)
-    old = read_plan(baseline) if baseline else None
+    old = _read_baseline(baseline) if baseline else None
     with output.working(f"Planning {Path(model).name}"):
         planner = Planner(model, device, read, search, container=container)
         with advising(model, planner, limits):
@@ -109,10 +105,15 @@ def command(
     columns = output.console(stderr=to_stderr).width
     sections: list[RenderableType] = []
     if explain is not None:
+        from cascader.report import explanation
+
         part = explanation.find_part(plan, explain)
         sections.append(explanation.explain(planner, plan, part, verbose=verbose))
     if old:
-        sections.append(changes.render_changes(old, plan, columns, verbose=verbose))
+        from cascader.commands.regressions import check_regressions
+        from cascader.report.baseline import render_changes
+
+        sections.append(render_changes(old, plan, columns, verbose=verbose))
         if most_percent is not None:
             check_regressions(old, plan, most_percent)
     verification = None
@@ -134,6 +135,12 @@ def _check_destinations(paths: list[str], inputs: list[str | None]) -> None:
     if paths.count("-") > 1:
         raise click.UsageError("Only one of --json, --html and --trace can be -.")
     check_reports(paths, inputs)
+
+
+def _read_baseline(path: str) -> Plan:
+    from cascader.program.plan_io import read_plan
+
+    return read_plan(path)
 
 
 def _report(

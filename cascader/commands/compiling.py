@@ -6,12 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cascader.checker.compiled_proof import verify_compiled
+from cascader.checker.findings import Verification
 from cascader.commands.choosing import choose_within
 from cascader.commands.compilable import check_compilable, check_container, check_plan
+from cascader.commands.opening import opened
 from cascader.commands.planning import Planner
 from cascader.commands.provisions import as_packed
 from cascader.commands.self_testing import make_self_test
-from cascader.commands.verifying import Verification, opened, verify_compiled
 from cascader.containers.c.self_test import SelfTest
 from cascader.containers.formats import CONTAINERS, Cargo, parse_compiled
 from cascader.containers.tflite.pitfalls import check_runtime

@@ -4,13 +4,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cascader.commands.compiling import Compiled
-from cascader.containers.c.source import header_path, self_test_source
 from cascader.containers.c_array import c_source
 from cascader.containers.formats import CONTAINERS
 from cascader.containers.usual import usual_container
 from cascader.errors import InputError, MisuseError
 from cascader.files import C_SUFFIXES, StrPath
-from cascader.program.plan_io import encode_plan
 from cascader.spelling import look_up
 
 _KNOWN_SUFFIXES = (".tflite", ".te", ".tosa", ".npz", ".ini", ".toml", ".json", *C_SUFFIXES)
@@ -65,6 +63,8 @@ def destinations(
     if c_array and container != "tflite":
         raise MisuseError(f"--c-array holds a .tflite file, and {kind.title} is none.")
     if container == "c":
+        from cascader.containers.c.source import header_path
+
         header = header_path(path)
     if c_array not in (None, "-") and Path(str(c_array)).suffix.lower() not in C_SUFFIXES:
         raise InputError(f"Will not write {c_array}: --c-array names a .c or .cc file.")
@@ -81,11 +81,15 @@ def files_of(compiled: Compiled, model: StrPath, to: Destinations) -> dict[str, 
     if to.header and compiled.header:
         files[to.header] = compiled.header
     if self_test and compiled.self_test:
+        from cascader.containers.c.source import self_test_source
+
         files[self_test] = self_test_source(compiled.self_test, Path(self_test).stem)
     if c_array:
         name = Path(model if c_array == "-" else c_array).stem
         sizes = compiled.arena_bytes, compiled.fast_memory_bytes
         files[c_array] = c_source(compiled.data, name, *sizes, compiled.caveat)
     if json:
+        from cascader.program.plan_io import encode_plan
+
         files[json] = encode_plan(plan)
     return files

@@ -16,10 +16,10 @@ from cascader.checker.referee import Referee
 from cascader.checker.scaling import Array
 from cascader.commands.choosing import choose_within
 from cascader.commands.compiling import compile_plan
+from cascader.commands.opening import opened
 from cascader.commands.planning import Planner
 from cascader.commands.self_testing import make_self_test
 from cascader.commands.stored_plans import made_safe
-from cascader.commands.verifying import opened
 from cascader.containers.c.source import header_path
 from cascader.containers.usual import usual_container
 from cascader.device.description import Device, Runtime

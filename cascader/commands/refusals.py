@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from cascader.commands.bounded_calls import least_call_seconds
 from cascader.commands.planning import Planner
 from cascader.judgement import describe_sram, judge, needed_sram_bytes
 from cascader.limits import Limits
@@ -43,6 +42,8 @@ def explain_refusal(planner: Planner, limits: Limits, refused: Sequence[Plan]) -
         *judge(nearest, limits).sentences,
     ]
     if all("call" in judge(plan, limits).causes for plan in refused):
+        from cascader.commands.bounded_calls import least_call_seconds
+
         by_size = sorted(refused, key=lambda plan: plan.summary.sram_bytes)
         ends = by_size[:: max(len(by_size) - 1, 1)]
         least = min(least_call_seconds(plan, planner.graph_of(plan)) for plan in ends)

@@ -8,9 +8,9 @@ from cascader.backends.pauses import call_lengths
 from cascader.backends.safety import mended, unsafe_steps
 from cascader.commands.bounded_calls import with_parts_retimed
 from cascader.commands.choosing import choose_within
+from cascader.commands.opening import opened
 from cascader.commands.planning import Planner, unproven_note
 from cascader.commands.provisions import Provisioner
-from cascader.commands.verifying import opened
 from cascader.device.memory import Memory
 from cascader.errors import LimitError
 from cascader.files import StrPath

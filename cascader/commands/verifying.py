@@ -1,6 +1,5 @@
 """Proves a plan or a compiled model by replaying it. See docs/verification.md."""
 
-import hashlib
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,27 +10,24 @@ from msgspec.structs import replace
 from cascader.checker.compiled_proof import verify_compiled
 from cascader.checker.findings import Verification
 from cascader.checker.machine import Progress
-from cascader.checker.plan_proof import check_same_graph, prove_plan
+from cascader.checker.plan_proof import prove_plan
 from cascader.commands.keywords import Keywords
+from cascader.commands.opening import opened
 from cascader.containers.compiled import CompiledModel
 from cascader.containers.formats import container_of, read_compiled
 from cascader.errors import InputError
 from cascader.files import C_SUFFIXES, StrPath, read_bytes
-from cascader.frontends.front_end import FrontEnd
-from cascader.frontends.loader import front_end_of
 from cascader.frontends.tflite.model import MAX_FILE_BYTES
 from cascader.graph.cascader_graph import CascaderGraph
-from cascader.graph.rows import with_streams
-from cascader.migrations.plans import claims_proven, migrated
+from cascader.migrations.plans import claims_proven
 from cascader.options import ENDS, ReadOptions
 from cascader.program.plan_file import Plan
 from cascader.program.plan_io import read_plan
-from cascader.records.restoring import restored
 
 if TYPE_CHECKING:
     from cascader.frontends.te.graph import TEGraph
 
-__all__ = ["Verification", "graph_of", "opened", "verify", "verify_compiled"]
+__all__ = ["Verification", "verify", "verify_compiled"]
 
 
 def verify(
@@ -82,42 +78,3 @@ def verify(
         progress=progress,
         allow_unproven=allow_unproven,
     )
-
-
-def opened(model: object, plan: Plan, options: ReadOptions | None = None) -> tuple[Plan, FrontEnd]:
-    """The plan in today's version, and its model holding the plan's own graph.
-
-    Refuses a plan for another model. `options` replace those that the plan was read with.
-    """
-    options = options or plan.model.options
-    _check_files(model, plan, options)
-    subject = front_end_of(model, plan.device, options)
-    if isinstance(model, CascaderGraph):
-        graph = with_streams(model, plan.search, plan.device)
-        check_same_graph(graph, plan)
-        subject.adopt(graph, graph)
-        return plan, subject
-    if plan.graph is None:
-        plan = migrated(subject, plan)
-    subject.adopt(*restored(plan, subject.constants))
-    return plan, subject
-
-
-def graph_of(model: StrPath, plan: Plan) -> CascaderGraph:
-    """The graph that `plan` was made for."""
-    return opened(model, plan)[1].graph
-
-
-def _check_files(model: object, plan: Plan, options: ReadOptions) -> None:
-    if isinstance(model, str | PathLike):
-        _check_hash(model, plan.model.sha256, "model")
-    if options.constants:
-        _check_hash(options.constants, plan.model.constants_sha256, "file of constants")
-
-
-def _check_hash(path: StrPath, planned: str | None, what: str) -> None:
-    if planned and hashlib.sha256(read_bytes(path, MAX_FILE_BYTES)).hexdigest() != planned:
-        raise InputError(
-            f"The plan is for another {what}, or {path} has changed since it was planned. "
-            "Plan it again."
-        )

@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from cascader.backends.payload import Payload
 from cascader.backends.regions import FIRST_TENSOR_REGION, Locate
@@ -53,8 +53,7 @@ def _callees(operators: Sequence[CompiledOperator]) -> Iterator[Callee]:
         yield from (callee, *_callees(callee.operators))
 
 
-@dataclass(frozen=True)
-class CompiledModel:
+class CompiledModel(Struct, frozen=True):
     """`program` has one buffer for each of `MEMORIES`, some of them empty.
 
     Flash holds the NPU's constants and then the CPU's. Tensors that the file leaves the runtime to

@@ -1,10 +1,10 @@
-"""Compiles the engine. The wheel's build runs this file alone, so it imports nothing of ours."""
+"""Compiles the engine. The wheel's build runs this file alone, so it imports nothing of ours.
+
+Every run asks for the library and few compile it, so what only compiling needs is imported then.
+"""
 
 import hashlib
 import os
-import shlex
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +17,10 @@ _PROBE = "#include <bit>\n#include <compare>\nauto x = std::bit_cast<double>(0LL
 
 def system_compiler() -> list[str] | None:
     """`CXX`, or else `c++`, if that takes C++20. Visual C++ does not take these flags."""
+    import shlex
+    import shutil
+    import subprocess
+
     command = shlex.split(os.environ.get("CXX", "c++"))
     if sys.platform == "win32" or not command or not shutil.which(command[0]):
         return None
@@ -37,6 +41,8 @@ def library() -> Path:
 
 
 def _compile(path: Path) -> None:
+    import subprocess
+
     compiler = system_compiler() or [sys.executable, "-m", "ziglang", "c++"]
     unfinished = path.with_name(f"unfinished-{os.getpid()}{_SUFFIX}")
     command = [*compiler, *_FLAGS, str(_FOLDER / "src" / "engine.cpp"), "-o", str(unfinished)]

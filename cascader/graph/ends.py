@@ -6,8 +6,9 @@ Only a cut and a refusal come here, so `networkx` is imported inside.
 import math
 import shlex
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from cascader.errors import InputError
 from cascader.graph.cascader_graph import CascaderGraph

@@ -1,15 +1,15 @@
 """A model as a front end read it, before anything is decided about the NPU."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from cascader.graph.part import Part, TESubgraph
 from cascader.graph.tensor import Tensor
 from cascader.operators.layers import Operator
 
 
-@dataclass(frozen=True, eq=False)
-class Layer:
+class Layer(Struct, frozen=True, eq=False):
     """One of the user's operators. It becomes any number of Parts, which carry its name."""
 
     name: str
@@ -38,8 +38,7 @@ class Layer:
         return self.operator.count_macs(result, *inputs)
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(Struct, frozen=True):
     layers: tuple[Layer, ...]  # producers first
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from cascader.device.description import Device
 from cascader.device.job import Job, Operand
@@ -26,8 +27,7 @@ class ChainedOperation(NamedTuple):
     read: int | None  # its second input among the task's reads, if it has one in memory
 
 
-@dataclass(frozen=True, eq=False)
-class NpuTask:
+class NpuTask(Struct, frozen=True, eq=False, dict=True):
     """All that the NPU does for one Part, before it is cut into steps.
 
     Regions that different Parts write never overlap, except in a variable tensor.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from cascader.operators.dropped import KeptPositions
@@ -28,8 +28,7 @@ class Dims(tuple[Any, ...]):
         return not self == other
 
 
-@dataclass(frozen=True)
-class View:
+class View(Struct, frozen=True):
     """Where a tensor's elements lie in the row-major elements of `base`, which is no view."""
 
     base: Tensor
@@ -105,8 +104,7 @@ class Tensor:
         return f"Tensor({self.name!r}, {list(self.shape)}, {self.dtype})"
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(Struct, frozen=True):
     """A feature map inside a tensor that is no view.
 
     Element (y, x, c) is the tensor's row-major element `offset + y * stride_y + x * stride_x + c`.

@@ -4,7 +4,8 @@ docs/rewrites.md says what each gains. One with a name runs only if `ReadOptions
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.device.description import Device
 from cascader.errors import InputError

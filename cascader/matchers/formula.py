@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cascader.legalize.building.fixed_point import value_range
 from cascader.matchers.epilogue import Do, Step
@@ -29,8 +30,7 @@ class Round(Enum):
     TWICE = auto()  # TFLite's two roundings
 
 
-@dataclass(frozen=True, eq=False)
-class Requantization:
+class Requantization(Struct, frozen=True, eq=False):
     """clamp(round(gain * x + offset) + zero_point), for x within `span`.
 
     Arrays hold fractions: one, or one per channel.

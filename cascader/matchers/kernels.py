@@ -9,10 +9,10 @@ Everything has the result's dtype, except that a sum may run in a wider one.
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.matchers.expressions import (
     Call,

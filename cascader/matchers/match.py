@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cascader.graph.part import Part
 from cascader.graph.tensor import Tensor
@@ -11,8 +13,7 @@ from cascader.matchers.expressions import Computation
 from cascader.operators.layers import Operator, Reshape
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     """A stage, with the stages folded into it, as one layer that `cascader.legalize` takes."""
 
     op: str  # as the registry and the report name it
@@ -31,8 +32,7 @@ class Match:
         return [item for items in nested for item in items if isinstance(item, Computation)]
 
 
-@dataclass(frozen=True, eq=False)
-class Interim:
+class Interim(Struct, frozen=True, eq=False):
     """A tensor that TE does not have, between two of the layers that one stage takes."""
 
     match: Match

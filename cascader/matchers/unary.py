@@ -1,9 +1,9 @@
 """Functions of one tensor: casts, clamps, rescales, and on 8 bits anything at all, by table."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.fixed_point import value_range

@@ -6,10 +6,10 @@ those rewrites without their reasons, so today's may decide otherwise, change, o
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from cascader.integers import ceil_div

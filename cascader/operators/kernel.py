@@ -1,6 +1,5 @@
 """An elementwise or backward kernel, as one layer."""
 
-from dataclasses import dataclass
 from enum import StrEnum, auto
 
 from cascader.operators.layers import Operator
@@ -14,8 +13,7 @@ class Formula(StrEnum):
     RAD2DEG = auto()
 
 
-@dataclass(frozen=True)
-class Kernel(Operator):
+class Kernel(Operator, frozen=True):
     """A formula of one or two broadcast inputs, perhaps summed, perhaps added to a last input."""
 
     op_name = "kernel"

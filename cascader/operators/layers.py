@@ -6,16 +6,16 @@ left out it is TFLite's, by the quantisation of the layer's tensors. Feature map
 """
 
 import math
-from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from cascader.operators.geometry import NO_PADDING, Extents, Padding, Window, broadcast
 from cascader.operators.npu import UNIT, Rounding, Scale
 
 
-@dataclass(frozen=True)
-class Quantization:
+class Quantization(Struct, frozen=True):
     """real = scale * (stored - zero point), with one entry, or one per index along `axis`."""
 
     scales: tuple[float, ...]
@@ -42,8 +42,7 @@ class Fused(StrEnum):
     TANH = auto()
 
 
-@dataclass(frozen=True)
-class Rescale:
+class Rescale(Struct, frozen=True):
     """A layer's arithmetic in integers. It stands for `fused` and for the tensors' scales.
 
     result = clamp(round(accumulator * scale) + output zero point). The input zero point comes off
@@ -77,7 +76,7 @@ class Rescale:
 AS_IS = Rescale()
 
 
-class Operator:
+class Operator(Struct, frozen=True):
     """A description, which the registry knows by `op_name`. An input left out has the shape ()."""
 
     @property
@@ -91,13 +90,12 @@ class Operator:
         return 0
 
 
-class Elementwise(Operator):
+class Elementwise(Operator, frozen=True):
     def result_shape(self, *inputs: Extents) -> Extents:
         return broadcast(*inputs)
 
 
-@dataclass(frozen=True)
-class Convolution(Operator):
+class Convolution(Operator, frozen=True):
     window: Window
     padding: Padding = NO_PADDING
     fused: Fused = Fused.NONE
@@ -105,7 +103,7 @@ class Convolution(Operator):
     weight_zero_point: int = 0  # of computed weights whose tensor states none
 
 
-class Conv2D(Convolution):
+class Conv2D(Convolution, frozen=True):
     """Inputs: feature map, OHWI weights (I is smaller for a grouped one), optional bias."""
 
     op_name = "conv2d"
@@ -117,7 +115,7 @@ class Conv2D(Convolution):
         return math.prod(result) * math.prod(inputs[1][1:])
 
 
-class DepthwiseConv2D(Convolution):
+class DepthwiseConv2D(Convolution, frozen=True):
     """Inputs: feature map, 1HWO weights, optional bias. O is input depth times multiplier."""
 
     op_name = "depthwise_conv2d"
@@ -129,7 +127,7 @@ class DepthwiseConv2D(Convolution):
         return math.prod(result) * self.window.height * self.window.width
 
 
-class TransposeConv2D(Convolution):
+class TransposeConv2D(Convolution, frozen=True):
     """Inputs: feature map, OHWI weights, optional bias. `padding` is cropped from the result."""
 
     op_name = "transpose_conv2d"
@@ -138,8 +136,7 @@ class TransposeConv2D(Convolution):
         return math.prod(inputs[0]) * math.prod(inputs[1][:-1])
 
 
-@dataclass(frozen=True)
-class Dense(Operator):
+class Dense(Operator, frozen=True):
     """Inputs: a tensor read as rows of I elements, OI weights, optional bias."""
 
     op_name = "dense"
@@ -150,8 +147,7 @@ class Dense(Operator):
         return math.prod(result) * math.prod(inputs[1][1:])
 
 
-@dataclass(frozen=True)
-class BatchMatMul(Operator):
+class BatchMatMul(Operator, frozen=True):
     """Matrix products over the last two axes. An adjoint operand is transposed first."""
 
     op_name = "batch_matmul"
@@ -178,8 +174,7 @@ class Reduction(StrEnum):
     ARG_MAX = auto()
 
 
-@dataclass(frozen=True)
-class Pool2D(Operator):
+class Pool2D(Operator, frozen=True):
     """MAX or MEAN over a window. Padding takes no part in either."""
 
     reduction: Reduction
@@ -197,8 +192,7 @@ class Pool2D(Operator):
         return self.window.slid(inputs[0], self.padding, depth=inputs[0][-1])
 
 
-@dataclass(frozen=True)
-class Reduce(Operator):
+class Reduce(Operator, frozen=True):
     reduction: Reduction
     axes: tuple[int, ...]  # ascending and not negative
     rescale: Rescale | None = None  # of the sum, for a MEAN too
@@ -226,8 +220,7 @@ class BinaryFunction(StrEnum):
     BITWISE_XOR = auto()
 
 
-@dataclass(frozen=True)
-class Binary(Elementwise):
+class Binary(Elementwise, frozen=True):
     """Two inputs, broadcast as NumPy does."""
 
     function: BinaryFunction
@@ -264,8 +257,7 @@ class UnaryFunction(StrEnum):
     LOOKUP = auto()  # known by its table alone
 
 
-@dataclass(frozen=True)
-class Unary(Elementwise):
+class Unary(Elementwise, frozen=True):
     """A lone RELU is QUANTIZE with `fused` set."""
 
     function: UnaryFunction
@@ -300,8 +292,7 @@ class LogicFunction(StrEnum):
     CAST = auto()
 
 
-@dataclass(frozen=True)
-class Logic(Elementwise):
+class Logic(Elementwise, frozen=True):
     """An operator that only the U85 has, most on booleans or bare integers. Inputs broadcast."""
 
     function: LogicFunction
@@ -312,8 +303,7 @@ class Logic(Elementwise):
         return self.function.value
 
 
-@dataclass(frozen=True)
-class Softmax(Operator):
+class Softmax(Operator, frozen=True):
     """Over the last axis."""
 
     op_name = "softmax"
@@ -333,8 +323,7 @@ class SampleGrid(NamedTuple):
     first: int
 
 
-@dataclass(frozen=True)
-class Resize(Operator):
+class Resize(Operator, frozen=True):
     """To the height and width of the output tensor."""
 
     bilinear: bool
@@ -348,8 +337,7 @@ class Resize(Operator):
         return "resize_bilinear" if self.bilinear else "resize_nearest"
 
 
-@dataclass(frozen=True)
-class Lstm(Operator):
+class Lstm(Operator, frozen=True):
     """A sequence LSTM. Inputs are TFLite's 24, with None for those left out."""
 
     op_name = "lstm"
@@ -367,19 +355,17 @@ class Lstm(Operator):
         return math.prod(inputs[0][:-1]) * sum(math.prod(m) for m in matrices if len(m) == 2)
 
 
-class Structural(Operator):
+class Structural(Operator, frozen=True):
     """It only moves elements."""
 
 
-@dataclass(frozen=True)
-class Reshape(Structural):
+class Reshape(Structural, frozen=True):
     """The same elements in the same order, in the shape of the output tensor."""
 
     op_name = "reshape"
 
 
-@dataclass(frozen=True)
-class Slice(Structural):
+class Slice(Structural, frozen=True):
     """Per input axis, `size` elements from `begin`, `step` apart. The output may drop unit axes."""
 
     op_name = "slice"
@@ -388,8 +374,7 @@ class Slice(Structural):
     step: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Split(Structural):
+class Split(Structural, frozen=True):
     """One output for each of `sizes`. Outputs may drop the axis where their size is 1."""
 
     op_name = "split"
@@ -397,8 +382,7 @@ class Split(Structural):
     sizes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Concatenate(Structural):
+class Concatenate(Structural, frozen=True):
     """Along an axis of the output. Inputs that lack the axis are stacked."""
 
     op_name = "concatenate"
@@ -406,8 +390,7 @@ class Concatenate(Structural):
     fused: Fused = Fused.NONE
 
 
-@dataclass(frozen=True)
-class Pad(Structural):
+class Pad(Structural, frozen=True):
     """Per axis, elements before and after. `value` None pads with the zero point."""
 
     op_name = "pad"
@@ -419,8 +402,7 @@ class Pad(Structural):
         return tuple(n + sum(pair) for n, pair in zip(inputs[0], self.widths, strict=True))
 
 
-@dataclass(frozen=True)
-class Transpose(Structural):
+class Transpose(Structural, frozen=True):
     """Reads the input as `shape`, if given, and writes the result in the output's own shape."""
 
     op_name = "transpose"
@@ -431,24 +413,21 @@ class Transpose(Structural):
         return tuple((self.shape or inputs[0])[axis] for axis in self.permutation)
 
 
-@dataclass(frozen=True)
-class SpaceToBatch(Operator):
+class SpaceToBatch(Operator, frozen=True):
     """Pads height and width, then makes a batch of each position within a block."""
 
     block: tuple[int, int]
     padding: Padding
 
 
-@dataclass(frozen=True)
-class BatchToSpace(Operator):
+class BatchToSpace(Operator, frozen=True):
     """Interleaves batches into blocks, then crops height and width."""
 
     block: tuple[int, int]
     crops: Padding
 
 
-@dataclass(frozen=True)
-class Tile(Structural):
+class Tile(Structural, frozen=True):
     op_name = "tile"
     multiples: tuple[int, ...]
 
@@ -456,8 +435,7 @@ class Tile(Structural):
         return tuple(n * times for n, times in zip(inputs[0], self.multiples, strict=True))
 
 
-@dataclass(frozen=True)
-class Gather(Structural):
+class Gather(Structural, frozen=True):
     """The slices at `indices` along `axis`.
 
     Each position in the first `batch_axes` axes has its own equal share of the indices, in order.
@@ -470,8 +448,7 @@ class Gather(Structural):
     batch_axes: int = 0
 
 
-@dataclass(frozen=True)
-class Lookup(Operator):
+class Lookup(Operator, frozen=True):
     """The rows of the first input that the second names at run time.
 
     Each of `batches` has an equal share of the rows and of the indices. Only sizes matter, and
@@ -482,8 +459,7 @@ class Lookup(Operator):
     batches: int = 1
 
 
-@dataclass(frozen=True)
-class Scatter(Structural):
+class Scatter(Structural, frozen=True):
     """Slice i of the first input goes to `indices[i]`, which differ. The rest is stored as 0.
 
     An index counts the positions in the output's first `axes` axes, row-major. The second input is
@@ -495,8 +471,7 @@ class Scatter(Structural):
     axes: int = 1
 
 
-@dataclass(frozen=True)
-class Opaque(Operator):
+class Opaque(Operator, frozen=True):
     """An operator that only the CPU can run."""
 
     reason: str

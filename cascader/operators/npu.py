@@ -5,7 +5,6 @@ those decoded from a command stream have the same form as ours.
 """
 
 import hashlib
-from dataclasses import dataclass
 from enum import StrEnum, auto
 from functools import cached_property
 from typing import NamedTuple
@@ -233,8 +232,7 @@ class Operation(
         return 256 * ELEMENT_BYTES[self.ofm_dtype] if is_direct else 2048
 
 
-@dataclass(frozen=True, eq=False)
-class Filter:
+class Filter(Struct, frozen=True, eq=False, dict=True, weakref=True):
     """The constants of a convolution or depthwise operation, as the hardware takes them."""
 
     shape: tuple[int, int, int, int]  # OHWI; I is 1 for depthwise

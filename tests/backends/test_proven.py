@@ -15,7 +15,7 @@ from cascader.backends.payload import read_payload
 from cascader.backends.proven import admits, evidence_path, unproven_steps
 from cascader.backends.u55.decode import decode_steps
 from cascader.commands.compiling import compile_plan
-from cascader.commands.verifying import opened
+from cascader.commands.opening import opened
 from cascader.containers.compiled import PROVEN_DESCRIPTION
 from cascader.containers.formats import parse_compiled
 from cascader.device.config import as_device

@@ -1,6 +1,5 @@
 """Vela's output is known to work on silicon, so replaying it tests our reading of the hardware."""
 
-import dataclasses
 import sys
 
 import ai_edge_litert
@@ -46,7 +45,7 @@ def changed(compiled, kind, change):
         i for i, s in enumerate(steps) if isinstance(s, NpuStep) and s.operation.kind is kind
     )
     steps[index] = change(steps[index])
-    return dataclasses.replace(compiled, program=compiled.program._replace(steps=tuple(steps)))
+    return replace(compiled, program=compiled.program._replace(steps=tuple(steps)))
 
 
 def test_velas_output_is_bit_exact_around_a_cpu_operator(mixed):
@@ -94,7 +93,7 @@ def test_the_last_bit_of_one_scale_is_noticed(mixed):
     flash = bytearray(compiled.flash)
     flash[flash.index(bias[3 * 4 : 4 * 4].tobytes()) + 5] ^= 1  # after five bytes of bias
     with pytest.raises(VerificationError, match="channels, but not in its channel 3"):
-        verify(path, dataclasses.replace(compiled, flash=bytes(flash)))
+        verify(path, replace(compiled, flash=bytes(flash)))
 
 
 def test_so_is_that_of_a_channel_with_only_a_bias(tmp_path):
@@ -111,7 +110,7 @@ def test_so_is_that_of_a_channel_with_only_a_bias(tmp_path):
     flash = bytearray(compiled.flash)
     flash[flash.index(bias[3].tobytes()) + 5] ^= 1
     with pytest.raises(VerificationError, match="channels, but not in its channel 3"):
-        verify(path, dataclasses.replace(compiled, flash=bytes(flash)))
+        verify(path, replace(compiled, flash=bytes(flash)))
 
 
 def test_an_address_beyond_the_arena(mixed):
@@ -128,7 +127,7 @@ def test_a_result_that_goes_astray_inside_a_softmax(mixed):
     program = mixed[1].program
     spare = round_up(program.extent_bytes(Memory.SRAM), 16)
     roomy = tuple(replace(buffer, size=buffer.size + (1 << 16)) for buffer in program.buffers)
-    compiled = dataclasses.replace(mixed[1], program=program._replace(buffers=roomy))
+    compiled = replace(mixed[1], program=program._replace(buffers=roomy))
 
     def astray(step):
         return replace(

@@ -1,7 +1,5 @@
 """Vela's U85 streams run on silicon, so replaying them tests our reading of what only a U85 has."""
 
-import dataclasses
-
 import pytest
 from msgspec.structs import replace
 
@@ -103,7 +101,7 @@ def test_a_changed_step_fails(by_vela, name, change, message):
     path, compiled = by_vela(name)
     chosen = having(compiled, name)[-1]
     steps = tuple(change(step) if step is chosen else step for step in compiled.program.steps)
-    changed = dataclasses.replace(compiled, program=compiled.program._replace(steps=steps))
+    changed = replace(compiled, program=compiled.program._replace(steps=steps))
     with pytest.raises(VerificationError, match=message):
         cascader.verify(path, changed)
 

@@ -3,9 +3,9 @@
 import csv
 import re
 import subprocess
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 import cascader
 from cascader.commands.comparing import VELA

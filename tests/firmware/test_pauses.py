@@ -4,7 +4,7 @@ import pytest
 
 import cascader
 from cascader.backends.pauses import with_pauses
-from cascader.commands.verifying import graph_of
+from cascader.commands.opening import graph_of
 from cascader.containers.c.firmware import firmware_of
 from cascader.containers.c.source import Section, module_sources
 from cascader.program.steps import NpuStep

@@ -5,6 +5,7 @@ import numpy as np
 from cascader.backends.u55 import weights as u55_weights
 from cascader.backends.u85 import weights
 from cascader.backends.u85.sizes import size_of
+from cascader.backends.u85.sparsity import is_sparse
 from cascader.device.blocks import demand_of, usual_dataflow, widest_blocks
 from cascader.device.datapath import ArrayUse, Demand, WeightOrder
 from cascader.device.description import Npu
@@ -140,7 +141,7 @@ def other_formats(
     assert filter.weights is not None
     if operation.kind is not Kind.CONV:
         return ()
-    formats = [WeightFormat(standard, sparse=True)] if weights.is_sparse(filter.weights) else []
+    formats = [WeightFormat(standard, sparse=True)] if is_sparse(filter.weights) else []
     order = weights.ordering(npu, operation, usual_dataflow(npu, operation, filter.shape[3]))
     if size := order.fast_bytes(filter.weights):
         formats.append(WeightFormat(size / filter.shape[0], fast=True))

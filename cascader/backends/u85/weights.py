@@ -26,6 +26,7 @@ from numpy.typing import NDArray
 
 from cascader.backends.u85 import fast_codec
 from cascader.backends.u85.sizes import size_of
+from cascader.backends.u85.sparsity import is_sparse
 from cascader.backends.weight_codec import expand
 from cascader.device.datapath import DOT_PRODUCT, SUBKERNEL
 from cascader.device.description import Npu
@@ -180,15 +181,6 @@ def input_block_depth(npu: Npu, element_bytes: int, dataflow: Dataflow) -> int:
         return 128 // element_bytes
     is_deep = dataflow.micro_block and dataflow.micro_block.depth == BRICK
     return 32 if element_bytes == 4 or (is_deep and npu.macs_per_cycle <= 256) else 64
-
-
-def is_sparse(weights: NDArray[np.int16]) -> bool:
-    """Whether at most two of every four input channels have a weight, and all fit a byte."""
-    if len(weights) > 1 and not is_sparse(weights[:1]):
-        return False  # as for most filters, found at a fraction of the work
-    starts = np.arange(0, weights.shape[3], 4)
-    used = np.add.reduceat((weights != 0).view(np.uint8), starts, axis=3)
-    return bool(used.max() <= 2 and np.abs(weights).max() <= 127)
 
 
 def decode_filter(

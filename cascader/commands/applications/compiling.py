@@ -12,8 +12,8 @@ from cascader.commands.applications.menus import naming
 from cascader.commands.applications.verifying import check_deadlines, combined, verify_module
 from cascader.commands.compilable import check_plan
 from cascader.commands.compiling import compile_plan
+from cascader.commands.opening import opened
 from cascader.commands.self_testing import make_self_test
-from cascader.commands.verifying import opened
 from cascader.containers.c.source import Section, header_path, module_sources
 from cascader.errors import InputError
 from cascader.files import C_SUFFIXES

@@ -8,7 +8,7 @@ from cascader.application.layout import Lodging
 from cascader.commands.applications.assembly import JointProgram
 from cascader.commands.applications.menus import Planned, naming
 from cascader.commands.compiling import on_device
-from cascader.commands.verifying import opened
+from cascader.commands.opening import opened
 from cascader.device.description import Device
 from cascader.device.memory import CACHE_LINE_BYTES
 from cascader.errors import InputError, LimitError

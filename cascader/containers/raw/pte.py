@@ -2,10 +2,9 @@
 
 import re
 import struct
-from dataclasses import replace
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from cascader.containers.compiled import DESCRIPTION, CompiledModel
 from cascader.containers.raw import delegate
@@ -47,7 +46,7 @@ def parse(data: bytes) -> CompiledModel:
     calls = [*map(delegate.unpack, found.delegates)]
     model = compiled_of(calls, DESCRIPTION if found.are_ours else "Vela", data)
     buffers = tuple(
-        structs.replace(b, size=b.size + found.planned_bytes) if b.memory is Memory.IO else b
+        replace(b, size=b.size + found.planned_bytes) if b.memory is Memory.IO else b
         for b in model.program.buffers
     )
     program = model.program._replace(buffers=buffers)

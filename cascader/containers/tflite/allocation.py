@@ -5,9 +5,10 @@ above them whatever the file leaves to the runtime. At the other end it keeps it
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
+
+from msgspec import Struct
 
 from cascader.containers.tflite.compiled_file import ALLOCATION_METADATA, NPU_OPERATOR, UNPLACED
 from cascader.containers.tflite.micro_kernels import kernel_memory, name_of, tensor_bytes
@@ -37,8 +38,7 @@ _MOST_PLACED = 2000  # beyond that many buffers, placing them would take seconds
 _Kind = Literal["io", "cpu", "table", "fast"]
 
 
-@dataclass
-class _Placed:
+class _Placed(Struct):
     """A buffer in the arena. Time counts operators, those of called subgraphs too."""
 
     kind: _Kind

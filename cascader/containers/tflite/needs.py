@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from cascader.backends.payload import read_payload
 from cascader.containers.tflite.allocation import Allocation
@@ -76,23 +75,23 @@ def with_runtime_needs(plan: Plan, graph: CascaderGraph, path: StrPath | None) -
     needs = _needs_of(sketch, plan.device, tuple(own), plan.search.packs_operands)
     needs = _with_moves(needs, plan, graph, listing)
     if needs.obstacles and (cut := cut_to_suggest(graph)):
-        needs = structs.replace(needs, obstacles=(*needs.obstacles[:-1], needs.obstacles[-1] + cut))
+        needs = replace(needs, obstacles=(*needs.obstacles[:-1], needs.obstacles[-1] + cut))
     if not listing.outline.is_ordered and len(needs.operators) > 1:
         if plan.device.runtime is Runtime.NXP_DELEGATE:
-            needs = structs.replace(needs, obstacles=(UNORDERED, *needs.obstacles))
+            needs = replace(needs, obstacles=(UNORDERED, *needs.obstacles))
         else:
-            needs = structs.replace(needs, warnings=(UNORDERED,))
+            needs = replace(needs, warnings=(UNORDERED,))
     if whole is not plan:
-        needs = structs.replace(needs, warnings=(*needs.warnings, _IN_STRIPES))
+        needs = replace(needs, warnings=(*needs.warnings, _IN_STRIPES))
     on_cpu = (each.run for each in everywhere(listing.outline.operators) if not each.called)
     records = (listing.record_of(run) for run in on_cpu if isinstance(run, CpuStep))
     untimed = filter(_is_untimed, filter(None, records))
-    summary = structs.replace(
+    summary = replace(
         plan.summary,
         arena_bytes=needs.arena.total_bytes,
         untimed_operators=tuple(dict.fromkeys(map(name_of, untimed))),
     )
-    return structs.replace(plan, summary=summary, runtime=needs)
+    return replace(plan, summary=summary, runtime=needs)
 
 
 def _without_cpu_stripes(plan: Plan) -> Plan:
@@ -103,7 +102,7 @@ def _without_cpu_stripes(plan: Plan) -> Plan:
     for step in plan.steps:
         steps = by_part.setdefault(step.part, [])
         steps += [step] * (not (steps and isinstance(step, CpuStep)))
-    return structs.replace(plan, steps=tuple(chain.from_iterable(by_part.values())))
+    return replace(plan, steps=tuple(chain.from_iterable(by_part.values())))
 
 
 def _needs_of(
@@ -139,7 +138,7 @@ def _with_moves(
     fixed = [t for t, home in homes.items() if home.id in apart and home.memory is not Memory.IO]
     fixed_bytes = sum(homes[tensor].size for tensor in fixed)
     planned, moved = plan.program.extent_bytes(plan.device.arena), listing.region_bytes
-    arena = structs.replace(
+    arena = replace(
         arena,
         plan_bytes=planned,
         fast_memory_bytes=arena.fast_memory_bytes
@@ -149,7 +148,7 @@ def _with_moves(
         io_bytes=arena.io_bytes + fixed_bytes,
         record_bytes=arena.record_bytes + arena.plan_bytes - moved[RegionTensor.ARENA],
     )
-    return structs.replace(needs, arena=arena, fixed_io=tuple(map(graph.get_tensor_id, fixed)))
+    return replace(needs, arena=arena, fixed_io=tuple(map(graph.get_tensor_id, fixed)))
 
 
 def _is_untimed(operator: OperatorRecord) -> bool:

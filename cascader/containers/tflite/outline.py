@@ -14,9 +14,9 @@ Runtimes promise less than that, so the file must say more than what each operat
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from cascader.backends.calls import NpuRun, packed_runs, shared_homes, split_runs
@@ -33,15 +33,13 @@ from cascader.program.steps import Buffer, CpuStep, Program
 _Run = NpuRun | CpuStep | Construct[NpuRun | CpuStep]
 
 
-@dataclass(frozen=True, eq=False)
-class Twin:
+class Twin(Struct, frozen=True, eq=False):
     """A second tensor at the address of `of`, with the same contents."""
 
     of: Tensor
 
 
-@dataclass(eq=False)
-class FileOperator:
+class FileOperator(Struct, eq=False):
     """Constants are not listed, nor an `ethos-u` operator's commands and memories."""
 
     run: NpuRun | CpuStep  # a run without steps only stops

@@ -5,7 +5,8 @@ input shape, and means that no later stage meets a layer whose tensors contradic
 """
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.errors import InputError
 from cascader.files import StrPath

@@ -1,10 +1,9 @@
 """A .tflite file. Its reference is LiteRT, or failing that TFLite Micro."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from cascader.errors import InputError
 from cascader.frontends.front_end import FrontEnd, Reference, Tensors
@@ -50,7 +49,7 @@ class TfliteFrontEnd(FrontEnd):
 
         from cascader.frontends.tflite.editing import EditableModel, pack
 
-        network = read_tflite(self.model, structs.replace(self.options, integer_io=False))
+        network = read_tflite(self.model, replace(self.options, integer_io=False))
         graph, dropped = _between(read_model(self.model).subgraphs[0], network)
         edited = EditableModel(Path(self.model).read_bytes(), schema, self.model)
         edited.keep_between(graph.inputs, graph.outputs, dropped)

@@ -10,6 +10,7 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cascader.frontends.front_end import NoReference, Tensors
 from cascader.frontends.tflite.editing import EditableModel
@@ -17,7 +18,6 @@ from cascader.frontends.tflite.micro_filters import FilterRewriter
 from cascader.frontends.tflite.micro_lstm import MicroLstm, is_plain_lstm
 from cascader.frontends.tflite.micro_operators import tabulate_curves, wide_kernel
 from cascader.frontends.tflite.runtime import HostRuntime
-from cascader.legalize.rewrites.folding import Array
 
 
 class LiteRt(HostRuntime):
@@ -88,7 +88,7 @@ class LiteRt(HostRuntime):
             raise NoReference(f"LiteRT rejects the model ({reason})") from None
 
 
-def _tensors(interpreter: Any) -> Iterator[tuple[int, Array]]:
+def _tensors(interpreter: Any) -> Iterator[tuple[int, NDArray[Any]]]:
     for details in interpreter.get_tensor_details():
         index = details["index"]
         # LiteRT would read the handle of a resource variable as strings, and may crash. Any number

@@ -1,13 +1,14 @@
 """A .tflite file as plain records, in which every index is known to be in range."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cascader.errors import InputError
@@ -30,8 +31,7 @@ class TooLargeError(ValueError):
     """A model is beyond one of the stated limits."""
 
 
-@dataclass(frozen=True, eq=False)
-class TensorRecord:
+class TensorRecord(Struct, frozen=True, eq=False):
     name: str
     shape: tuple[int, ...]
     signature: tuple[int, ...]  # the shape, with -1 for each dynamic axis
@@ -42,8 +42,7 @@ class TensorRecord:
     is_sparse: bool
 
 
-@dataclass(frozen=True, eq=False)
-class OperatorRecord:
+class OperatorRecord(Struct, frozen=True, eq=False):
     code: str  # "CONV_2D", or "CUSTOM"
     custom_code: str
     inputs: tuple[int, ...]  # -1 for an optional input that is left out
@@ -53,8 +52,7 @@ class OperatorRecord:
     custom_options: Bytes
 
 
-@dataclass(frozen=True, eq=False)
-class Subgraph:
+class Subgraph(Struct, frozen=True, eq=False):
     name: str
     tensors: tuple[TensorRecord, ...]
     operators: tuple[OperatorRecord, ...]
@@ -62,8 +60,7 @@ class Subgraph:
     outputs: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class TfliteModel:
+class TfliteModel(Struct, frozen=True, eq=False, dict=True):
     subgraphs: tuple[Subgraph, ...]  # the first is the one that runs
     metadata: Mapping[str, Bytes]
 

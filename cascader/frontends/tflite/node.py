@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from cascader.graph.tensor import Tensor
 from cascader.operators.geometry import Extents, InconsistentError
@@ -33,8 +33,7 @@ class Reading(NamedTuple):
         return Reading(operator, operands, (operator.result_shape(*shapes),))
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(Struct, frozen=True):
     code: str
     options: Mapping[str, Any]
     inputs: tuple[Tensor | None, ...]

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.frontends.front_end import Port, Reference
 from cascader.frontends.tflite.domains import input_bounds

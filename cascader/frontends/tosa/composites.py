@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from cascader.graph.layer import Layer
@@ -22,8 +22,7 @@ from cascader.operators.layers import (
 )
 
 
-@dataclass(frozen=True)
-class Conv3D(Operator):
+class Conv3D(Operator, frozen=True):
     """Inputs: an NDHWC volume, OHWI weights with each tap in depth as further channels, a bias."""
 
     planar: described.Conv2D
@@ -33,8 +32,7 @@ class Conv3D(Operator):
     padding: tuple[int, int]
 
 
-@dataclass(frozen=True)
-class ReplaceRows(Operator):
+class ReplaceRows(Operator, frozen=True):
     """Inputs: a batch of rows, for each of the batch some indices that differ, and their rows."""
 
 

@@ -6,7 +6,8 @@ Each operator becomes a layer of its own, with its shapes and types checked. The
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.errors import InputError
 from cascader.frontends.tflite.flatbuffer import MalformedError

@@ -1,7 +1,8 @@
 """A .tosa file. Its reference is the TOSA reference model."""
 
-from dataclasses import replace
 from functools import cached_property, partial
+
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.errors import InputError

@@ -1,9 +1,9 @@
 """One TOSA operator with its tensors, and the checks that its readers share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from cascader.frontends.tflite.node import OpaqueError, require
@@ -24,8 +24,7 @@ class Meaning(NamedTuple):
     dtype: str
 
 
-@dataclass(frozen=True)
-class TosaNode:
+class TosaNode(Struct, frozen=True):
     code: str
     attributes: Mapping[str, Any]
     inputs: tuple[Tensor, ...]

@@ -1,7 +1,8 @@
 """Undoes what TOSA's strictness makes of convolutions, pools and products."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

@@ -1,9 +1,9 @@
 """Readers of TOSA's convolutions, pools, products, reductions and resizing."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cascader.frontends.tflite.node import OpaqueError, require

@@ -5,8 +5,9 @@ A rule only says where each result goes, by the strides of what it writes. The o
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cascader.legalize.building.strided import MAX_EXTENT, Strided, cut_to_maps
 from cascader.operators.npu import ELEMENTWISE, Kind, Operation, StoredOrder

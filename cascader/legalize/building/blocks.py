@@ -5,9 +5,10 @@ out of one.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import groupby
 from typing import Any
+
+from msgspec.structs import replace
 
 from cascader.device.cycles import dma_cycles
 from cascader.device.description import Device, Runtime

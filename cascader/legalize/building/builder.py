@@ -6,10 +6,10 @@ it may raise `Declined` at any point.
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from cascader.backends.u85.operations import native

@@ -1,7 +1,8 @@
 """Limits that every NPU operator shares. Each answer names the limit and what broke it."""
 
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.device.description import Device
 from cascader.device.families import Capability

@@ -1,10 +1,10 @@
 """What elementwise and dense layers compute, for constants and for making tables."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from cascader.legalize.building.fixed_point import value_range

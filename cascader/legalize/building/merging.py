@@ -6,9 +6,9 @@ TRANSPOSE, then the right side of a matrix product     -> a product that reads i
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import msgspec
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

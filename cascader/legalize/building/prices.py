@@ -5,7 +5,8 @@ so that a model has one graph with its values and without.
 """
 
 import math
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.device.cycles import best_blocks
 from cascader.device.description import Device, Npu

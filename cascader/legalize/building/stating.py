@@ -5,9 +5,9 @@ whichever file a layer came from.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require

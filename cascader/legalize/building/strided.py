@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from cascader.graph.tensor import Region, Tensor
 from cascader.integers import round_up
@@ -19,8 +21,7 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True)
-class Strided:
+class Strided(Struct, frozen=True):
     """Some of the elements of `tensor`, as a NumPy view would hold them.
 
     `offset` and `strides` count elements of `tensor.root`. The NPU takes one of rank 3 whose last

@@ -1,10 +1,10 @@
 """Resource variables as plain variable tensors, which are read and written by copying."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

@@ -7,9 +7,10 @@ The operations of a chain work on each block in turn, so `t` is never stored.
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import pairwise
 from math import prod
+
+from msgspec.structs import replace
 
 from cascader.device.description import Device
 from cascader.graph.part import EthosuPart, Part

@@ -7,10 +7,10 @@ input, which is what a reshape does; it then becomes a view like any other.
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.part import EthosuPart, NpuTask

@@ -9,10 +9,9 @@ This runs last, when views have settled every stride.
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from cascader.device.description import Device
 from cascader.device.memory import BRICK
@@ -165,7 +164,7 @@ def _side_by_side(task: NpuTask, count: int) -> NpuTask:
         return np.concatenate([np.pad(weights, ((0, 0), (0, 0), m, (0, 0))) for m in margins])
 
     filter = Weighted(task.operation, task.filter, ()).recast(shifted).repeated(count).filter
-    window = structs.replace(window, width=filter.shape[2], stride_x=count * step)
+    window = replace(window, width=filter.shape[2], stride_x=count * step)
     operation, write = task.operation.but(window=window), _with_depth(write, filter.shape[0])
     return replace(task, operation=operation, write=write, filter=filter)
 
@@ -183,7 +182,7 @@ def _deeper_input(task: NpuTask, device: Device) -> NpuTask | None:
     right = max(task.write.shape.width - 1 + x.taps - x.before - deep.shape[1], 0)
     return replace(
         task,
-        operation=task.operation.but(window=structs.replace(window, width=x.taps, stride_x=1)),
+        operation=task.operation.but(window=replace(window, width=x.taps, stride_x=1)),
         reads=(_with_depth(read, deep.shape[2]),),
         padding=task.padding._replace(left=x.before, right=right),
         filter=what.filter,

@@ -5,7 +5,8 @@ Until now views, fusion and `--strict` could treat both like any other.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.part import CpuPart, EthosuPart, Part

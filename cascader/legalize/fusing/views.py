@@ -8,8 +8,9 @@ otherwise the copy stays. Tensors that the runtime or the CPU addresses are neve
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.graph.layer import Layer

@@ -13,10 +13,10 @@ origin, and at the end only those are made again that a reader still needs.
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

@@ -9,9 +9,9 @@ made in parts, in 32 bits, and be rescaled once at the end. Then only one band o
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

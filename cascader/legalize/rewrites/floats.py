@@ -1,9 +1,9 @@
 """Models that compute in floating point: saying so, and answering what int8 would take."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor

@@ -1,9 +1,9 @@
 """`--integer-io`: a model that is quantised inside, without its floating-point ends."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor

@@ -1,7 +1,8 @@
 """A lookup takes whole tensors in any shape, so a reshape beside it need not become a copy."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

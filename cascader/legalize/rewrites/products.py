@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

@@ -12,10 +12,11 @@ Lags are counted in images: a window of 3 rows over 30 lags by 2/30, and a globa
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer, Network
 from cascader.graph.tensor import Tensor

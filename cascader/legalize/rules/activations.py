@@ -1,9 +1,9 @@
 """Functions of one element: changes of scale, clamps, tables and the hardware's two curves."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from cascader.backends.u85.operations import native

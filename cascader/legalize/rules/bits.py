@@ -4,9 +4,8 @@ A U85 has an operation for each shift to the right. The rest are built in int32 
 every NPU has: one to the left, which drops what leaves the word, and one to the right that rounds.
 """
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.legalize.building.builder import Builder, require

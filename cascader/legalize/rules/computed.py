@@ -6,9 +6,9 @@ row, or if depthwise a product and a sum for each tap. The bias and the rescale 
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.tensor import Tensor
 from cascader.legalize.building.builder import Builder, require

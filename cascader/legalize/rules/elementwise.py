@@ -1,9 +1,9 @@
 """Operations on two operands that broadcast."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.graph.tensor import Tensor

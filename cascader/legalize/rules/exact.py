@@ -1,9 +1,9 @@
 """Elementwise arithmetic as stated: one NPU operation if that is exact, else several in int32."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from cascader.device.families import Capability

@@ -1,10 +1,11 @@
 """The weights, bias and scales of a convolution, and the ways in which rules recast them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
 from cascader.device.families import Capability
@@ -23,8 +24,7 @@ Weights = NDArray[np.int16]
 MAX_WEIGHT = 255  # in magnitude, less the zero point
 
 
-@dataclass(frozen=True, eq=False)
-class Weighted:
+class Weighted(Struct, frozen=True, eq=False):
     """A convolution or depthwise operation without its window."""
 
     operation: Operation

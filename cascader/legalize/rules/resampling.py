@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.integers import Ints

@@ -3,9 +3,9 @@
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.device.families import Capability
 from cascader.legalize.building.builder import Builder, Declined, require

@@ -1,7 +1,5 @@
 """The rule for an NPU operation that a user's matcher has spelled out."""
 
-from dataclasses import dataclass
-
 from cascader.graph.task import NpuTask
 from cascader.graph.tensor import Region, Tensor
 from cascader.legalize.building.builder import Builder
@@ -10,8 +8,7 @@ from cascader.legalize.building.strided import Strided
 from cascader.operators.layers import Operator
 
 
-@dataclass(frozen=True)
-class SpelledOut(Operator):
+class SpelledOut(Operator, frozen=True):
     """An NPU operation that a user spelled out. Its reads are the subgraph's first inputs."""
 
     op_name = "npu_task"

@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.backends.u85.operations import native
 from cascader.legalize.building.builder import Builder, require

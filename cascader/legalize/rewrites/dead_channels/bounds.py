@@ -6,10 +6,10 @@ and is never too narrow. A channel whose two bounds meet is constant.
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from msgspec.structs import replace
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor

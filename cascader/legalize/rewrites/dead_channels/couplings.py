@@ -1,12 +1,12 @@
 """How a layer's channels depend on one another. A tensor's channels are its last axis."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from cascader.graph.layer import Layer
 from cascader.graph.tensor import Tensor
@@ -27,8 +27,7 @@ class Tie(NamedTuple):
     results: Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Sums:
+class Sums(Struct, frozen=True, eq=False, dict=True):
     """The weights of a convolution or a dense layer."""
 
     weights: Array  # by output, tap and input, less their zero point

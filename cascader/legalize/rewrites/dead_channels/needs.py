@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from cascader.backends.u85.weights import is_sparse
+from cascader.backends.u85.sparsity import is_sparse
 from cascader.device.families import Capability
 from cascader.device.memory import BRICK
 from cascader.graph.layer import Layer
