@@ -2,6 +2,7 @@
 
 import pytest
 
+import cascader
 from tests.support.on_npu import every_value, exact_on, exact_parts, npu_parts, reason
 from tests.support.operator_cases import CASES
 from tests.support.tflite_checks import exact_graph, graph_of, ops_on
@@ -90,3 +91,10 @@ def test_a_u85_multiplies_16_bits_by_computed_weights_of_8():
     inputs = [model.input((3, 5)), model.input((4, 5), "int8", 0.002, 0), None]
     y = model.op("FULLY_CONNECTED", inputs, model.tensor((3, 4)), keep_num_dims=False)
     assert exact_parts(model, y, device="ethos-u85-256")
+
+
+def test_a_sum_of_int32_around_a_kept_axis_gathers_once(tmp_path):
+    model = ModelBuilder()
+    y = model.reduce("SUM", model.input((3, 6, 2, 2), "int32", 1.0), [0, 2, 3])
+    build = cascader.compile(model.save(tmp_path / "model.tflite", y), "ethos-u55-128")
+    assert build.verification.bit_exact

@@ -203,19 +203,33 @@ def total(
     builder: Builder, tensor: Tensor, axes: Sequence[int], output: Tensor, rescale: Rescale
 ) -> None:
     """Sum over `axes`, then rescale and saturate once."""
-    source, result = arranged(builder, tensor, axes, output)
-    if tensor.dtype == "int32" and result.shape[2] == source.shape[2]:
-        # The NPU sums int32 only over channels.
-        moved = Strided.of(tensor).permuted(sorted(range(len(tensor.shape)), key=axes.__contains__))
-        copy = builder.temporary("gathered", moved.shape, "int32")
-        builder.copy(moved, copy)
-        result = Strided.of(output).viewed((1, -1, 1))
-        source = copy.viewed((*result.shape[:2], -1))
+    if tensor.dtype == "int32":
+        source, result = _along_channels(builder, tensor, axes, output)
+    else:
+        source, result = arranged(builder, tensor, axes, output)
     rows, terms, depth = source.shape
     is_one_lane = depth == 1 and result.shape == (rows, 1, 1) and terms <= MAX_EXTENT
     if is_one_lane and source.dtype != result.dtype:  # as channels, the terms fill every lane
         source = source.reshaped((rows, 1, terms)) or source
     sum_map(builder, source, result, rescale)
+
+
+def _along_channels(
+    builder: Builder, tensor: Tensor, axes: Sequence[int], output: Tensor
+) -> tuple[Strided, Strided]:
+    """As `arranged`, for int32, which the NPU sums only over channels."""
+    is_reduced = [axis in axes for axis, extent in enumerate(tensor.shape) if extent > 1]
+    if is_reduced == sorted(is_reduced):  # so `arranged` copies nothing
+        source, result = arranged(builder, tensor, axes, output)
+        if result.shape[2] < source.shape[2]:
+            return source, result
+    moved = Strided.of(tensor).permuted(sorted(range(len(tensor.shape)), key=axes.__contains__))
+    copy = builder.temporary("gathered", moved.shape, "int32")
+    builder.copy(moved, copy)
+    kept = math.prod(extent for axis, extent in enumerate(tensor.shape) if axis not in axes)
+    count = math.prod(output.shape)
+    require(count == kept, f"reducing {list(tensor.shape)} gives no {count} results")
+    return copy.viewed((1, count, -1)), Strided.of(output).viewed((1, count, 1))
 
 
 def sum_map(builder: Builder, source: Strided, result: Strided, rescale: Rescale) -> None:
