@@ -1,6 +1,7 @@
 """The frontier and memory over time, drawn in characters."""
 
 from collections.abc import Sequence
+from itertools import groupby
 
 import numpy as np
 from rich.text import Text
@@ -41,7 +42,10 @@ def frontier_chart(
         grid[row][column] = POINT
     row, column = cell(chosen)
     grid[row][column] = CHOSEN
-    lines = [Text.assemble(*((mark, _STYLES.get(mark, "")) for mark in line)) for line in grid]
+    lines = [
+        Text.assemble(*(("".join(run), _STYLES.get(mark, "")) for mark, run in groupby(line)))
+        for line in grid
+    ]
     top, bottom = (duration(device.seconds(cycles)) for cycles in (slowest, fastest))
     return _framed(lines, (top, bottom), (size(least), size(most)), width)
 

@@ -1,8 +1,11 @@
 """The one look that all terminal tables share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import cast
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.measure import Measurement
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -16,13 +19,48 @@ MOST_NAME_COLUMNS = 64
 Cell = str | Text
 
 
+class _Table(Table):
+    """Rich measures and wraps each cell many times over. Where all fit, padding them is enough."""
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        if (lines := self._lines_within(options.max_width)) is None:
+            return super().__rich_measure__(console, options)
+        return Measurement(lines[0].cell_len, lines[0].cell_len)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if (lines := self._lines_within(options.max_width)) is None:
+            return super().__rich_console__(console, options)
+        return (segment for line in lines for segment in line.render(console, end="\n"))
+
+    def _lines_within(self, columns: int) -> list[Text] | None:
+        return self._lines if self._lines and self._lines[0].cell_len <= columns else None
+
+    @cached_property
+    def _lines(self) -> list[Text]:
+        """All of one length."""
+        padded = []
+        for column in self.columns:
+            cells = cast(list[Text], [*[column.header] * self.show_header, *column.cells])
+            width = max((cell.cell_len for cell in cells), default=0)
+            pairs = ((cell, " " * (width - cell.cell_len)) for cell in cells)
+            padded.append([pair[::-1] if column.justify == "right" else pair for pair in pairs])
+        gap = " " * self.padding[1]
+        rows = (
+            [part for pair in row for part in (gap, *pair)] for row in zip(*padded, strict=True)
+        )
+        lines = [Text.assemble(*parts[1:]) for parts in rows]
+        if self.show_header:
+            lines[0].stylize(self.header_style or "")
+        return lines
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> Table:
     """A header that starts with ">" is a column of numbers, and one with "~" is prose, which wraps.
 
     Other columns never wrap, and no cell is read as markup.
     """
     has_labels = any(map(_label, headers))
-    grid = Table(
+    grid = _Table(
         box=None, padding=(0, gap, 0, 0), pad_edge=False, header_style="dim", show_header=has_labels
     )
     for header in headers:
