@@ -68,7 +68,9 @@ class _Chooser:
         return fits
 
     def least(self) -> Plan:
-        plan = self.planner.plan_at(min(self.planner.paying_points, key=self.needed))
+        plan, point = self.planner.smallest(), min(self.planner.paying_points, key=self.needed)
+        if self.needed(point) < self.needed(plan.summary):
+            plan = self.planner.plan_at(point)
         # Where commands lie in SRAM too, the least in all may be between two points.
         while plan.device.constants_in_sram and (
             less := self.in_sram(self.needed(plan.summary) - 1)

@@ -3,14 +3,13 @@
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
 
 from msgspec.structs import replace
 
 from cascader.backends.proven import objection_to, unproven_steps
-from cascader.commands.bounded_calls import in_shorter_calls, with_parts_retimed
 from cascader.commands.provisions import Provisioner
 from cascader.containers.tflite.pitfalls import as_runtime_needs, check_runtime
 from cascader.containers.usual import usual_container
@@ -36,9 +35,10 @@ from cascader.program.plan_file import (
     Point,
     Summary,
 )
+from cascader.program.steps import Program
 from cascader.records.writing import record_of
 from cascader.search import bounds, explanations
-from cascader.search.describe import Describer, summary_of, tensor_entries
+from cascader.search.describe import Describer, rough_summary, summary_of, tensor_entries
 from cascader.search.explanations import Alternative
 from cascader.search.frontier import Frontier, Outcome
 from cascader.search.ladder import Beside
@@ -96,12 +96,12 @@ class Planner:
         if search.resident_weights and not obstacle_to_residents(self.device):
             self._frontier = ResidentFrontier(self._frontier)
         self._curve = curve
-        self._sketches: dict[FrontierPoint, Plan] = {}
+        self._point, self._sketch = cache(self._point_of_outcome), cache(self._sketch_of)
         self._plans: dict[FrontierPoint, tuple[Plan, Outcome]] = {}
 
     @cached_property
     def frontier(self) -> tuple[FrontierPoint, ...]:
-        return tuple(self._sketch(outcome).point for outcome in self._frontier.points)
+        return tuple(map(self._point, self._frontier.points))
 
     @cached_property
     def paying_points(self) -> tuple[FrontierPoint, ...]:
@@ -114,6 +114,8 @@ class Planner:
         )
 
     def plan_at(self, point: FrontierPoint) -> Plan:
+        if known := self._plans.get(_point_of(point)):
+            return known[0]
         return self._plan(self._frontier.points[self.frontier.index(point)])
 
     def choose(self, sram_bytes: int | None = None, optimise: Goal = "performance") -> Plan:
@@ -145,8 +147,7 @@ class Planner:
         """The fastest plan for which `limit_bytes` is enough, with all that lies beside it."""
 
         def beside_bytes(outcome: Outcome) -> int:
-            summary = self._sketch(outcome).summary
-            return needed_sram_bytes(limits, self.device, summary) - outcome.sram_bytes
+            return needed_sram_bytes(limits, self.device, self._point(outcome)) - outcome.sram_bytes
 
         beside = Beside(beside_bytes, limits.reserved_sram_bytes(self.device))
         outcome = self._frontier.fitting(limit_bytes, beside)
@@ -207,32 +208,55 @@ class Planner:
             self._plans[key] = self._described(sketch, outcome), outcome
         return self._plans[key][0]
 
-    def _sketch(self, outcome: Outcome) -> Plan:
+    def _point_of_outcome(self, outcome: Outcome) -> FrontierPoint:
+        if self._provisioner.needs_every_step or self.search.max_call_seconds is not None:
+            return self._sketch(outcome).point
+        program = outcome.make_outline()
+        return self._provided(outcome, rough_summary(outcome, program), program).point
+
+    def _sketch_of(self, outcome: Outcome) -> Plan:
         """A plan's steps and totals, without the lists that explain them."""
-        summary, graph = summary_of(outcome), _graph_of_outcome(outcome)
-        if (key := _point_of(summary)) not in self._sketches:
-            plan = Plan(
-                format=FORMAT,
-                version=VERSION,
-                model=self._models[graph].entry,
-                device=self.device,
-                search=self.search,
-                summary=summary,
-                lower_bound=Point(0, 0),
-                frontier=(),
-                tensors=(),
-                parts=(),
-                cascades=(),
-                buffers=outcome.program.buffers,
-                steps=outcome.program.steps,
-            )
-            if plan.most_call_cycles is not None:
-                plan = in_shorter_calls(plan, graph, plan.most_call_cycles) or plan
-            self._sketches[key] = self._provisioner.with_needs(plan, graph)
-        return self._sketches[key]
+        return self._provided(outcome, summary_of(outcome), outcome.program)
+
+    def _provided(self, outcome: Outcome, summary: Summary, program: Program) -> Plan:
+        graph = _graph_of_outcome(outcome)
+        plan = Plan(
+            format=FORMAT,
+            version=VERSION,
+            model=self._models[graph].entry,
+            device=self.device,
+            search=self.search,
+            summary=summary,
+            lower_bound=Point(0, 0),
+            frontier=(),
+            tensors=(),
+            parts=(),
+            cascades=(),
+            buffers=program.buffers,
+            steps=program.steps,
+        )
+        if plan.most_call_cycles is not None:
+            from cascader.commands.bounded_calls import in_shorter_calls
+
+            plan = in_shorter_calls(plan, graph, plan.most_call_cycles) or plan
+        return self._provisioner.with_needs(plan, graph)
+
+    def _frontier_with(self, own: FrontierPoint) -> tuple[FrontierPoint, ...]:
+        """A plan that was asked for has had a longer search, and so may lie beyond an end."""
+        first, *_, last = self.paying_points * 2
+        is_smaller = (own.total_sram_bytes, own.cycles) < (first.total_sram_bytes, first.cycles)
+        if not (is_smaller or own.cycles + own.cpu_cycles < last.cycles + last.cpu_cycles):
+            return self.paying_points
+        others = (
+            point
+            for point in self.paying_points
+            if point.total_sram_bytes < own.total_sram_bytes
+            or point.cycles + point.cpu_cycles < own.cycles + own.cpu_cycles
+        )
+        return tuple(sorted([*others, own], key=lambda point: point.total_sram_bytes))
 
     def _lower_bound(self, outcome: Outcome) -> Point:
-        outcomes = self._frontier.points if self._curve else [outcome]
+        outcomes = [outcome, *(self._frontier.points if self._curve else ())]
         weight_bytes = min(each.figures.encoded_weight_bytes for each in outcomes)
         is_resident = isinstance(self._frontier, ResidentFrontier)  # no weight need be loaded
         return bounds.with_loading(self._bound, self.device, 0 if is_resident else weight_bytes)
@@ -247,14 +271,17 @@ class Planner:
         plan = replace(
             sketch,
             lower_bound=self._lower_bound(outcome),
-            frontier=self.paying_points if self._curve else (),
+            frontier=self._frontier_with(sketch.point) if self._curve else (),
             tensors=tensor_entries(problem.graph),
             parts=describer.parts(),
             cascades=describer.cascades(),
             graph=self._models[problem.graph].record,
         )
-        is_cut = plan.steps is not outcome.program.steps
-        return _with_unproven_named(with_parts_retimed(plan) if is_cut else plan)
+        if plan.steps is not outcome.program.steps:  # it has been cut into shorter calls
+            from cascader.commands.bounded_calls import with_parts_retimed
+
+            plan = with_parts_retimed(plan)
+        return _with_unproven_named(plan)
 
 
 def as_compiled(model: StrPath | None, read: ReadOptions) -> ReadOptions:
@@ -267,7 +294,7 @@ def _graph_of_outcome(outcome: Outcome) -> CascaderGraph:
     return outcome.floorplan.problem.graph
 
 
-def _point_of(own: Summary) -> FrontierPoint:
+def _point_of(own: Summary | FrontierPoint) -> FrontierPoint:
     """What tells one plan of a search from another."""
     return FrontierPoint(own.sram_bytes, own.cycles, own.flash_bytes, own.cpu_cycles)
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cascader.commands.firmware_plans import for_generated_c
 from cascader.containers.tflite.needs import with_runtime_needs
 from cascader.containers.usual import scratch_bytes
 from cascader.device.description import Device
@@ -39,9 +38,16 @@ class Provisioner:
     ) -> None:
         self._model, self._device, self._read, self._container = model, device, read, container
 
+    @property
+    def needs_every_step(self) -> bool:
+        """If not, a program's outline gives the same arena and total."""
+        return self._container == "c" or self._device.constants_in_sram
+
     def with_needs(self, plan: Plan, graph: CascaderGraph) -> Plan:
         """With its arena and its total of SRAM. Only the plan's steps and options are read."""
         if self._container == "c":
+            from cascader.commands.firmware_plans import for_generated_c
+
             plan = for_generated_c(plan, graph)
         elif self._container == "tflite" and not self._has_own_runtime(plan):
             plan = with_runtime_needs(plan, graph, self._model)

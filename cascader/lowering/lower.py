@@ -31,8 +31,17 @@ def lower(floorplan: Floorplan, budget_bytes: int, resident: Collection[int] = (
 
     Constants at the offsets in `resident` are read where they are, as `lowering.resident` needs.
     """
-    posed, given = floorplan.posed, (floorplan.handle, budget_bytes, resident)
-    homes, rows = posed.call("lower", tuple[list[_BufferRow], list[StepRow]], *given)
+    return _program("lower", floorplan, budget_bytes, resident)
+
+
+def outline(floorplan: Floorplan, budget_bytes: int) -> Program:
+    """The same buffers, with only enough steps to tell which of them each call reads and writes."""
+    return _program("outline", floorplan, budget_bytes)
+
+
+def _program(function: str, floorplan: Floorplan, *arguments: object) -> Program:
+    posed, result = floorplan.posed, tuple[list[_BufferRow], list[StepRow]]
+    homes, rows = posed.call(function, result, floorplan.handle, *arguments)
     buffers = (_buffer(posed.host, *each) for each in enumerate(homes))
     return Program(tuple(buffers), tuple(_steps(posed.host, rows)))
 

@@ -5,39 +5,37 @@ Both count only the rows and columns that some result depends on, since a cascad
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from cascader.device.blocks import demand_of, micro_blocks_for, usual_dataflow
 from cascader.device.compute import ChannelWork, work_of
 from cascader.device.description import Device
 from cascader.device.memory import Layout, Memory
 from cascader.graph.task import NpuTask
-from cascader.integers import ceil_div, round_up
+from cascader.integers import Ints, ceil_div, round_up
 from cascader.operators.geometry import Shape
 from cascader.operators.npu import ELEMENTWISE
 from cascader.operators.reach import Reach, Reaches
 from cascader.program.plan_file import Point
 from cascader.schedule.problem import Access, Problem, Stage, Storage
 
-_Mask = NDArray[np.bool_]
-
 
 class _Pixels(NamedTuple):
-    """Each of some rows in each of some columns."""
+    """Each of some rows in each of some columns, as a bit for each position."""
 
-    rows: _Mask
-    columns: _Mask
+    rows: int
+    columns: int
 
     @staticmethod
-    def every(shape: Shape, marked: bool = True) -> "_Pixels":
-        return _Pixels(np.full(shape.height, marked), np.full(shape.width, marked))
+    def every(shape: Shape) -> "_Pixels":
+        return _Pixels(_bits(0, shape.height), _bits(0, shape.width))
 
     @property
     def extents(self) -> tuple[int, int]:
-        return int(self.rows.sum()), int(self.columns.sum())
+        return self.rows.bit_count(), self.columns.bit_count()
 
     @property
     def total(self) -> int:
@@ -45,7 +43,7 @@ class _Pixels(NamedTuple):
 
     def tapped(self, reach: Reaches) -> "_Pixels":
         """The input's pixels under the windows of these."""
-        return _Pixels(_under(reach.rows, self.rows), _under(reach.columns, self.columns))
+        return _Pixels(_under(reach.rows, self.rows)[0], _under(reach.columns, self.columns)[0])
 
 
 def lower_bound(problems: Iterable[Problem]) -> Point:
@@ -64,11 +62,23 @@ def with_loading(bound: Point, device: Device, encoded_weight_bytes: int) -> Poi
     return Point(bound.sram_bytes, max(bound.cycles, loading))
 
 
-def _under(reach: Reach, outputs: _Mask) -> _Mask:
-    positions = np.flatnonzero(outputs)
-    edges = (np.clip(edge, 0, reach.extent) for edge in reach.needed(positions, positions + 1))
-    opened, closed = (np.bincount(edge, minlength=reach.extent + 1) for edge in edges)
-    return np.asarray(np.cumsum(opened - closed)[:-1] > 0)
+def _bits(start: int, stop: int) -> int:
+    return (1 << stop - start) - 1 << start if stop > start else 0
+
+
+def _positions(bits: int) -> Ints:
+    data = np.frombuffer(bits.to_bytes(ceil_div(bits.bit_length(), 8), "little"), np.uint8)
+    return np.flatnonzero(np.unpackbits(data, bitorder="little"))
+
+
+@lru_cache(maxsize=1024)
+def _under(reach: Reach, outputs: int) -> tuple[int, int]:
+    """The positions under the windows of `outputs`, and how many are under the fullest."""
+    positions = _positions(outputs)
+    low, high = (np.clip(edge, 0, reach.extent) for edge in reach.needed(positions, positions + 1))
+    opened, closed = (np.bincount(edge, minlength=reach.extent + 1) for edge in (low, high))
+    covered = np.packbits(np.cumsum(opened - closed)[:-1] > 0, bitorder="little")
+    return int.from_bytes(covered.tobytes(), "little"), int((high - low).max(initial=0))
 
 
 def _needed_pixels(problem: Problem) -> dict[Stage, _Pixels]:
@@ -81,10 +91,10 @@ def _needed_pixels(problem: Problem) -> dict[Stage, _Pixels]:
         write = stage.writes[0]
         pixels = _Pixels.every(stage.shape)
         if write.storage.private and write.storage.stripable and write.origin:
-            rows, columns = wanted.get(write.storage) or _Pixels.every(write.storage.shape, False)
+            rows, columns = wanted.get(write.storage, _Pixels(0, 0))
             top, left, _ = write.origin
-            columns = columns[left:][: stage.shape.width] if write.is_box else pixels.columns
-            pixels = _Pixels(rows[top:].repeat(write.split)[: stage.shape.height], columns)
+            columns = columns >> left if write.is_box else pixels.columns
+            pixels = _Pixels(rows >> top & pixels.rows, columns & pixels.columns)
         needed[stage] = pixels
         for read, reach in zip(stage.reads, stage.windows, strict=True):
             if read.storage.private and read.storage.stripable and read.origin:
@@ -96,12 +106,11 @@ def _needed_pixels(problem: Problem) -> dict[Stage, _Pixels]:
 
 def _within_storage(read: Access, origin: Shape, pixels: _Pixels) -> _Pixels:
     """A reader that sees the rows with another width takes them whole."""
-    rows, columns = _Pixels.every(read.storage.shape, False)
-    tapped = pixels.rows.reshape(-1, read.split).any(axis=1)
-    rows[origin.height :][: tapped.size] = tapped
-    if read.is_box:
-        columns[origin.width :][: len(pixels.columns)] = pixels.columns
-    return _Pixels(rows, columns | (not read.is_box))
+    every, rows = _Pixels.every(read.storage.shape), pixels.rows
+    if read.split > 1:  # each stored row is then the window of as many of the reader's
+        rows, _ = _under(Reach(read.storage.shape.height, upscale=read.split), rows)
+    columns = pixels.columns << origin.width if read.is_box else every.columns
+    return _Pixels(rows << origin.height & every.rows, columns & every.columns)
 
 
 def _least_sram_bytes(problem: Problem, needed: dict[Stage, _Pixels]) -> int:
@@ -156,18 +165,12 @@ def _windows_held(needed: dict[Stage, _Pixels], apart: set[Storage]) -> Iterator
         if window.dilation_y > 1 or window.dilation_x > 1 or not pixels.total:
             continue  # what lies between the taps need not exist
         for read, reach in zip(stage.reads, stage.windows, strict=True):
-            fullest = _fullest(reach.rows, pixels.rows) * _fullest(reach.columns, pixels.columns)
+            fullest = _under(reach.rows, pixels.rows)[1] * _under(reach.columns, pixels.columns)[1]
             yield at_once(read, reach, fullest)
             sources.append(at_once(read, reach, pixels.tapped(reach).total))
         write = stage.writes[0]
         if write.region.shape == write.storage.shape and len(write.storage.writers) == 1:
             held[write.storage] = min(counted(write, stage.shape.elements), max(sources))
-
-
-def _fullest(reach: Reach, outputs: _Mask) -> int:
-    positions = np.flatnonzero(outputs)
-    low, high = reach.needed(positions, positions + 1)
-    return max(int((high - low).max()), 0)
 
 
 def _least_kernel_cycles(device: Device, needed: dict[Stage, _Pixels]) -> float:

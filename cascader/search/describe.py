@@ -14,7 +14,7 @@ from cascader.integers import Ints
 from cascader.lowering.floorplan import Slot
 from cascader.program.plan_file import CascadeEntry, PartEntry, Summary, TensorEntry
 from cascader.program.step_costs import operand_elements
-from cascader.program.steps import TABLE_BUFFER, CpuStep, DmaStep, NpuStep
+from cascader.program.steps import TABLE_BUFFER, CpuStep, DmaStep, NpuStep, Program
 from cascader.search.explanations import ends_because, holding, in_mode, weight_mode
 from cascader.search.frontier import Outcome
 
@@ -40,21 +40,31 @@ def tensor_entries(graph: CascaderGraph) -> tuple[TensorEntry, ...]:
     )
 
 
+def rough_summary(outcome: Outcome, program: Program) -> Summary:
+    """Without the sums that need every step. `program` may be its outline."""
+    figures = outcome.figures
+    return Summary(
+        sram_bytes=figures.sram_bytes,
+        flash_bytes=outcome.flash_bytes,
+        cycles=figures.npu_cycles,
+        cpu_cycles=figures.cpu_cycles,
+        macs=0,
+        read_bytes=0,
+        write_bytes=0,
+        dram_bytes=program.extent_bytes(Memory.DRAM),
+        io_bytes=program.extent_bytes(Memory.IO),
+        command_bytes=figures.command_bytes,
+        encoded_weight_bytes=figures.encoded_weight_bytes,
+    )
+
+
 def summary_of(outcome: Outcome) -> Summary:
     program, timeline = outcome.program, outcome.timeline
-    command_bytes = int(timeline.command_bytes.sum())
-    return Summary(
-        sram_bytes=outcome.sram_bytes,
-        flash_bytes=program.extent_bytes(Memory.FLASH) + command_bytes,
-        cycles=timeline.cycles,
-        cpu_cycles=timeline.cpu_cycles,
+    return replace(
+        rough_summary(outcome, program),
         macs=int(timeline.macs.sum()),
         read_bytes=int(timeline.read_bytes.sum()),
         write_bytes=int(timeline.write_bytes.sum()),
-        dram_bytes=program.extent_bytes(Memory.DRAM),
-        io_bytes=program.extent_bytes(Memory.IO),
-        command_bytes=command_bytes,
-        encoded_weight_bytes=outcome.figures.encoded_weight_bytes,
         longest_call_cycles=max(call_lengths(program.steps, timeline, outcome.device), default=0),
     )
 

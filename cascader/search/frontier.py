@@ -6,7 +6,7 @@ placed, lowered and timed. Nothing is done before it is asked for, and only time
 answers, so no estimate reaches a user.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import pairwise
 from math import log
@@ -39,7 +39,9 @@ _POINTS = {1: 9, 2: 20, 3: 24}  # of the frontier at most, by effort
 _SRAM_WEIGHT = 0.3  # how much doubling the SRAM counts as progress, against halving the cycles
 _WORTH_A_POINT = 0.01  # of the cycles; points that are closer have nothing of note between them
 _WIDE_GAP = 1.5  # times the even distance
-_FEW_STAGES = 16  # with more, the points between the ends are not searched to the last percent
+_FEW_STAGES = 16  # with more, the points are not searched to the last percent
+# An estimate errs by a few hundred cycles. In so few, that can hide the best plan.
+_FEW_CYCLES, _RUNNERS_UP = 20_000, 2
 _STEP_PRICES = (1e2, 4e2, 2e3, 1e4, 1e5, 1e8)  # in cycles; the last leaves only the fewest steps
 
 
@@ -55,13 +57,19 @@ class Frontier:
         self.device, self.options = device, options
         self._arrangements = [Arrangements(each, device, options) for each in (graph, *leaner)]
         self.problems = [each.given for each in self._arrangements]  # one for each graph
+        self._stages = len(self.problems[0].arrangement.order)
         hosts = {problem.graph: Host(problem) for problem in self.problems}
         self._solver = cache(lambda problem, effort: Solver(problem, hosts[problem.graph], effort))
-        # It also climbs the ladders of less effort and of fewer techniques, and so cannot lose.
-        efforts = (replace(options, effort=effort) for effort in range(1, options.effort + 1))
-        searches = (self._search(each) for own in efforts for each in with_narrower(own))
-        self._ladders = [Ladder(*each) for each in dict.fromkeys(searches)]
         self._with_fewer_steps = cache(self._in_fewer_steps)
+
+    @cached_property
+    def _ladders(self) -> list[Ladder]:
+        """Its own first. It also climbs those of less effort and fewer techniques, so as never to lose."""
+        efforts = (replace(self.options, effort=n) for n in range(1, self.options.effort + 1))
+        searches = (self._search(each) for own in efforts for each in with_narrower(own))
+        own, *others = (Ladder(*each) for each in dict.fromkeys(searches))
+        ranks = range(1, 1 + _RUNNERS_UP * (own.unlimited.cycles < _FEW_CYCLES))
+        return [own, *others, *(Ladder(own.solvers, own.terms._replace(rank=n)) for n in ranks)]
 
     def _search(self, options: SearchOptions) -> tuple[tuple[Solver, ...], Terms]:
         problems = (problem for each in self._arrangements for problem in each.of(options))
@@ -71,7 +79,7 @@ class Frontier:
     def fitting(self, limit_bytes: int | None, beside: Beside = NOTHING) -> Outcome | None:
         """The fastest plan that fits, if any does. A larger limit is never slower."""
         limit = UNLIMITED if limit_bytes is None else limit_bytes
-        best = Best(limit, beside, doubt_for(len(self.problems[0].arrangement.order)))
+        best = Best(limit, beside, doubt_for(self._stages))
         for ladder in self._ladders:
             ladder.improve(best)
         if not best.outcome and (least := self._least).sram_bytes + beside.of(least) <= limit:
@@ -93,11 +101,15 @@ class Frontier:
     @cached_property
     def points(self) -> list[Outcome]:
         """Bytes rising and cycles falling. A point's bytes give that point or a better one."""
-        ladder, budgets = self._ladders[0], counting("plans", self._telling_budgets())
-        is_quick = len(ladder.solvers[0].problem.stages) <= _FEW_STAGES
-        search = self._best_for_its_bytes if is_quick or self.options.effort > 1 else self._glimpse
-        between = filter(None, map(search, budgets))
-        return pareto([self.smallest, *between, self._best_for_its_bytes(UNLIMITED)])
+        ladder = self._ladders[0]
+        search: Callable[[int], Outcome | None]
+        if self._stages <= _FEW_STAGES or self.options.effort > 1:
+            search, least = self._best_for_its_bytes, self.smallest
+            fastest: Outcome | None = search(UNLIMITED)
+        else:
+            search, least, fastest = self._glimpse, ladder.smallest, ladder.within(UNLIMITED)
+        between = map(search, counting("plans", self._telling_budgets(least)))
+        return pareto(filter(None, [least, *between, fastest]))
 
     def _glimpse(self, budget_bytes: int) -> Outcome | None:
         """A plan that a search for its own bytes would meet, and perhaps beat."""
@@ -136,10 +148,10 @@ class Frontier:
         assert found is not None
         return found
 
-    def _telling_budgets(self) -> list[int]:
+    def _telling_budgets(self, smallest: Outcome) -> list[int]:
         """Those of rungs at even distances along the estimated curve, on logarithmic axes."""
-        ladder, least = self._ladders[0], self.smallest.sram_bytes
-        curve, budget = {least: float(self.smallest.cycles)}, least
+        ladder, least = self._ladders[0], smallest.sram_bytes
+        curve, budget = {least: float(smallest.cycles)}, least
         while (budget := edge_above(budget + 1)) < ladder.top.sram_bytes:
             if rung := ladder.rung(budget):
                 curve[budget] = rung.cycles

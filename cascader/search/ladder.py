@@ -140,7 +140,7 @@ class Ladder:
     @cached_property
     def top(self) -> Rung:
         """The highest rung. More SRAM would gain too little to be worth having."""
-        top = self._unlimited
+        top = self.unlimited
         while top.sram_bytes and (lower := self.rung(edge_below(top.sram_bytes))):
             if not self._is_as_fast_as_any(lower):
                 break
@@ -148,13 +148,13 @@ class Ladder:
         return top
 
     @cached_property
-    def _unlimited(self) -> Rung:
+    def unlimited(self) -> Rung:
         rung = self.rung(UNLIMITED)
         assert rung is not None
         return rung
 
     def _is_as_fast_as_any(self, rung: Rung) -> bool:
-        return rung.cycles <= self._unlimited.cycles * (1 + WORTHWHILE_GAIN)
+        return rung.cycles <= self.unlimited.cycles * (1 + WORTHWHILE_GAIN)
 
     @cached_property
     def _lowest(self) -> list[Rung]:
@@ -193,7 +193,7 @@ class Ladder:
         if best.budget_bytes < 0:
             return
         high = edge_above(best.budget_bytes)
-        upper = self.rung(high) if high < self._unlimited.sram_bytes else self._unlimited
+        upper = self.rung(high) if high < self.unlimited.sram_bytes else self.unlimited
         if upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high:
             high, upper = self.top.sram_bytes, self.top
         while upper and best.may_lose_to(upper.cycles):

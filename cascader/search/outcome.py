@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from cascader.device.description import Device
 from cascader.device.memory import Memory
 from cascader.lowering.floorplan import Figures, Floorplan
-from cascader.lowering.lower import lower
+from cascader.lowering.lower import lower, outline
 from cascader.program.steps import Program
 from cascader.program.timeline import Timeline, time_program
 
@@ -22,6 +22,7 @@ class Outcome:
     device: Device
     figures: Figures
     make_program: Callable[[], Program]
+    make_outline: Callable[[], Program]  # which is quicker, and may lack most steps
 
     @property
     def sram_bytes(self) -> int:
@@ -51,7 +52,8 @@ class Outcome:
 
 def timed(floorplan: Floorplan, budget_bytes: int) -> Outcome:
     figures, device = floorplan.figures(budget_bytes), floorplan.problem.device
-    return Outcome(floorplan, device, figures, partial(lower, floorplan, budget_bytes))
+    makers = (partial(each, floorplan, budget_bytes) for each in (lower, outline))
+    return Outcome(floorplan, device, figures, *makers)
 
 
 def with_program(outcome: Outcome, program: Program, device: Device) -> Outcome:
@@ -64,7 +66,7 @@ def with_program(outcome: Outcome, program: Program, device: Device) -> Outcome:
         npu_cycles=timeline.cycles,
         cpu_cycles=timeline.cpu_cycles,
     )
-    return Outcome(outcome.floorplan, device, figures, lambda: program)
+    return Outcome(outcome.floorplan, device, figures, lambda: program, lambda: program)
 
 
 def pareto(outcomes: Iterable[Outcome]) -> list[Outcome]:

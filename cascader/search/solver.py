@@ -24,6 +24,7 @@ class Terms(NamedTuple):
     paths: int = 8  # that are kept to each cut
     is_tight: bool = False  # if so, loads give way where their true sizes exceed the samples'
     caution: float = 0  # the bytes that a cascade must leave, for each byte of its own weights
+    rank: int = 0  # so many best schedules are passed over
 
 
 class Proposal(NamedTuple):

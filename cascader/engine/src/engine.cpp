@@ -139,6 +139,16 @@ auto lower(Shared<Floorplan> floorplan, Int budget_bytes, vector<Int> resident) 
     return std::tuple(std::move(lowered.buffers), std::move(lowered.program.steps));
 }
 
+// Enough to tell what a runtime must provide: the first kernel and transfer of each Part.
+auto outline(Shared<Floorplan> floorplan, Int budget_bytes) {
+    Lowered lowered = Lowering(*floorplan, {}).placed(budget_bytes);
+    std::set<pair<Int, Unit>> seen;
+    std::erase_if(lowered.program.steps, [&](const Step& step) {
+        return step.is_in_stream() && !seen.insert({step.part, step.unit}).second;
+    });
+    return std::tuple(std::move(lowered.buffers), std::move(lowered.program.steps));
+}
+
 // Explanations
 
 // Each stage's stripe, its block and how its output is held.
@@ -228,6 +238,7 @@ const std::map<std::string_view, std::string (*)(Reader&)> FUNCTIONS = {
     ENTRY(lay_out),
     ENTRY(figures),
     ENTRY(lower),
+    ENTRY(outline),
     ENTRY(slots),
     ENTRY(price),
     ENTRY(placement),

@@ -33,6 +33,14 @@ public:
 
     // SRAM up to `budget_bytes` that the floorplan leaves free is used to fetch weights ahead.
     Lowered run(Int budget_bytes) {
+        Lowered lowered = placed(budget_bytes);
+        synchronise(device_.npu, lowered.program, problem_.graph->wrong_starts);
+        CommandCounter(device_, problem_.graph->commands, lowered.program).count();
+        return lowered;
+    }
+
+    // The same without waits, dependencies and the bytes of commands.
+    Lowered placed(Int budget_bytes) {
         for (Int number = 0; number < length(problem_.storages); ++number) add_buffer(number);
         vector<Int> starts = {0};
         for (const Slot& slot : floorplan_.slots) {
@@ -48,8 +56,6 @@ public:
                                max(budget_bytes, floorplan_.sram_bytes))
                      .run();
         Program program = with_loads();
-        synchronise(device_.npu, program, problem_.graph->wrong_starts);
-        CommandCounter(device_, problem_.graph->commands, program).count();
         return {std::move(buffers_), std::move(program), flash_.encoded_weight_bytes};
     }
 

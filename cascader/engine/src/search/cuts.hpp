@@ -21,7 +21,8 @@ struct Terms {
     Int paths = 8;           // that are kept to each cut
     bool is_tight = false;   // if so, loads give way where their true sizes exceed the samples'
     double caution = 0;  // the bytes that a cascade must leave, for each byte of its own weights
-    FIELDS(forbidden, step_cycles, paths, is_tight, caution)
+    Int rank = 0;  // so many best schedules are passed over, each by barring its slowest cascade
+    FIELDS(forbidden, step_cycles, paths, is_tight, caution, rank)
 
     // If not, a load may run only beside the cascade just before it.
     bool looks_far() const { return !(forbidden & Technique::PREFETCH); }

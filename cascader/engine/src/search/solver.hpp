@@ -55,26 +55,16 @@ public:
         }
     }
 
-    optional<Proposal> propose(Int budget_bytes, const Terms& terms,
-                               const Hindrances& hindrances = {}) {
-        constexpr int REFINEMENTS = 2;
-        Question question{budget_bytes, terms, hindrances};
-        Shortlist shortlist(problem.count());
-        optional<Proposal> best = among_all(question, budget_bytes, shortlist);
-        // Cascades that are otherwise of no use in this budget may be all that fits it.
-        if (!best) best = among_all(question, budget_bytes / 2, shortlist);
-        vector<const Candidates*> added;
-        for (int round = 0; best && round < REFINEMENTS; ++round) {
-            Int known = length(added);
-            for (const Candidate& each : best->candidates) {
-                const Candidates& near = refinement_.near(each.cascade);
-                if (near.empty() || contains(added, &near)) continue;
-                added.push_back(&near);
-                for (const Candidate& other : near) shortlist[each.cascade.first].push_back(&other);
-            }
-            auto refined = length(added) > known ? among(question, shortlist) : nullopt;
-            if (!refined || refined->cycles >= best->cycles) break;
-            best = std::move(refined);
+    optional<Proposal> propose(Int budget_bytes, const Terms& terms, Hindrances hindrances = {}) {
+        optional<Proposal> best = refined(budget_bytes, terms, hindrances);
+        for (Int rank = 0; rank < terms.rank && best && !best->candidates.empty(); ++rank) {
+            auto& all = best->candidates;
+            const Cascade& slowest = std::max_element(all.begin(), all.end(), [](auto& a, auto& b) {
+                                         return a.price.cycles < b.price.cycles;
+                                     })->cascade;
+            hindrances.barred.push_back(
+                {slowest.first, slowest.last, slowest.tiling, slowest.buffered});
+            if (auto next = refined(budget_bytes, terms, hindrances)) best = std::move(next);
         }
         return best;
     }
@@ -137,6 +127,29 @@ private:
                                                                       &margins[cascade.last] + 1));
         }
     };
+
+    optional<Proposal> refined(Int budget_bytes, const Terms& terms, const Hindrances& hindrances) {
+        constexpr int REFINEMENTS = 2;
+        Question question{budget_bytes, terms, hindrances};
+        Shortlist shortlist(problem.count());
+        optional<Proposal> best = among_all(question, budget_bytes, shortlist);
+        // Cascades that are otherwise of no use in this budget may be all that fits it.
+        if (!best) best = among_all(question, budget_bytes / 2, shortlist);
+        vector<const Candidates*> added;
+        for (int round = 0; best && round < REFINEMENTS; ++round) {
+            Int known = length(added);
+            for (const Candidate& each : best->candidates) {
+                const Candidates& near = refinement_.near(each.cascade);
+                if (near.empty() || contains(added, &near)) continue;
+                added.push_back(&near);
+                for (const Candidate& other : near) shortlist[each.cascade.first].push_back(&other);
+            }
+            auto better = length(added) > known ? among(question, shortlist) : nullopt;
+            if (!better || better->cycles >= best->cycles) break;
+            best = std::move(better);
+        }
+        return best;
+    }
 
     // Those that are of use in a budget of `scope_bytes`, with the cut at which they end.
     template <class Visit>
