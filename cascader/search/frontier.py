@@ -64,7 +64,7 @@ class Frontier:
 
     @cached_property
     def _ladders(self) -> list[Ladder]:
-        """Its own first. It also climbs those of less effort and fewer techniques, so as never to lose."""
+        """Its own first. With those of less effort and fewer techniques, it cannot lose."""
         efforts = (replace(self.options, effort=n) for n in range(1, self.options.effort + 1))
         searches = (self._search(each) for own in efforts for each in with_narrower(own))
         own, *others = (Ladder(*each) for each in dict.fromkeys(searches))
@@ -80,7 +80,11 @@ class Frontier:
         """The fastest plan that fits, if any does. A larger limit is never slower."""
         limit = UNLIMITED if limit_bytes is None else limit_bytes
         best = Best(limit, beside, doubt_for(self._stages))
-        for ladder in self._ladders:
+        own, *others = self._ladders
+        own.improve(best)
+        if own.has_enough(best.budget_bytes) and (fastest := own.within(UNLIMITED)):
+            best.ample = max(own.top.sram_bytes, fastest.sram_bytes), fastest.cycles
+        for ladder in others:
             ladder.improve(best)
         if not best.outcome and (least := self._least).sram_bytes + beside.of(least) <= limit:
             return least

@@ -24,6 +24,7 @@ _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly
 # How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
 # cancel among many, and timing a few more plans of few stages costs little.
 _DOUBTS = {16: 0.06, 48: 0.02, inf: 0.01}
+_WORTH_MORE_SRAM = 0.004  # of the cycles
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
 _OVERSIZE = 0.01  # of a proposal's bytes, that its plan may turn out not to need
@@ -64,6 +65,8 @@ class Best:
         self._limit_bytes, self._beside, self._doubt = limit_bytes, beside, doubt
         self.budget_bytes = limit_bytes - beside.least_bytes
         self.outcome: Outcome | None = None
+        # A plan in more than these bytes must be well below these cycles to be worth them.
+        self.ample = UNLIMITED, 0
 
     @property
     def reach_bytes(self) -> int:
@@ -75,6 +78,9 @@ class Best:
     def offer(self, outcome: Outcome) -> None:
         best = self.outcome
         if best and (best.cycles, best.sram_bytes) <= (outcome.cycles, outcome.sram_bytes):
+            return
+        size, cycles = self.ample
+        if outcome.sram_bytes > size and outcome.cycles > cycles * (1 - _WORTH_MORE_SRAM):
             return
         beside_bytes = self._beside.of(outcome)
         if outcome.sram_bytes + beside_bytes <= self._limit_bytes:
@@ -153,6 +159,12 @@ class Ladder:
         assert rung is not None
         return rung
 
+    def has_enough(self, budget_bytes: int) -> bool:
+        """Whether the budget reaches the highest rung."""
+        high = edge_above(budget_bytes)
+        upper = self.rung(high) if high < self.unlimited.sram_bytes else self.unlimited
+        return bool(upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high)
+
     def _is_as_fast_as_any(self, rung: Rung) -> bool:
         return rung.cycles <= self.unlimited.cycles * (1 + WORTHWHILE_GAIN)
 
@@ -193,9 +205,8 @@ class Ladder:
         if best.budget_bytes < 0:
             return
         high = edge_above(best.budget_bytes)
-        upper = self.rung(high) if high < self.unlimited.sram_bytes else self.unlimited
-        if upper and self._is_as_fast_as_any(upper) and self.top.sram_bytes <= high:
-            high, upper = self.top.sram_bytes, self.top
+        is_ample = self.has_enough(best.budget_bytes)
+        high, upper = (self.top.sram_bytes, self.top) if is_ample else (high, self.rung(high))
         while upper and best.may_lose_to(upper.cycles):
             yield upper
             if not high:

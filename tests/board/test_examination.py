@@ -171,7 +171,7 @@ def test_a_combination_that_was_wrong_is_never_used(examined, model, tmp_path):
     assert uses_it(board="himax-we2")
     assert not uses_it(board=tmp_path / "mine.toml")
     with pytest.raises(cascader.InputError, match="gave a wrong result on this board"):
-        uses_it(board=tmp_path / "mine.toml", allow_unproven=True)
+        uses_it(board=tmp_path / "mine.toml", allow_unproven=True, buffer_mode="rolling")
 
 
 @pytest.mark.parametrize(
