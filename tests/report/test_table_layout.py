@@ -25,7 +25,7 @@ def characters(headers, rows, columns):
 
 @pytest.mark.parametrize("columns", [30, 64, 65, 66, 120])
 @pytest.mark.parametrize("rows", [ROWS, []])
-@pytest.mark.parametrize("headers", [("Name", ">Bytes", "~Why", ""), ("", ">", "~", "")])
+@pytest.mark.parametrize("headers", [("Name", ">Bytes", "~Why", "More"), ("", ">", "~", "")])
 def test_a_table_looks_as_richs_own(headers, rows, columns, monkeypatch):
     ours = characters(headers, rows, columns)
     monkeypatch.setattr(tables, "_Table", Table)
