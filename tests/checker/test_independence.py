@@ -17,7 +17,8 @@ PLANNERS_FOLDERS = ("legalize/", "schedule/", "search/", "lowering/")
 PLANNERS_FILES = ("graph/stripes.py", "graph/maps.py")
 TIMING_FILES = ("program/timeline.py", "device/cycles.py")
 # Whether a block dependency is within what Vela gives. Whether it is safe, the checker finds alone.
-ASKED_OF_THE_ENGINE = {"pairings", "workload"}
+# And the weights in a stream, which the planner never asks for.
+ASKED_OF_THE_ENGINE = {"pairings", "workload", "expand_weights"}
 # What a Part offers to the search.
 PLANNERS_METHODS = {"reaches", "propagators", "job", "calculate_input_stripe_configs"}
 

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "backends/weight_stream.hpp"
 #include "lowering/lower.hpp"
 #include "search/attempts.hpp"
 
@@ -77,6 +78,13 @@ auto pairings(Npu npu, Program program, vector<array<Int, 2>> pairs) {
         found.push_back(
             pairing_of(npu, program, program.steps.at(before), program.steps.at(position)));
     return found;
+}
+
+// The checker
+
+std::string expand_weights(std::string stream, Int most) {
+    auto weights = weight_stream::expand(stream, most);
+    return {reinterpret_cast<const char*>(weights.data()), weights.size() * sizeof(weights[0])};
 }
 
 // The search
@@ -230,6 +238,7 @@ const std::map<std::string_view, std::string (*)(Reader&)> FUNCTIONS = {
     ENTRY(waits),
     ENTRY(explicit_waits),
     ENTRY(pairings),
+    ENTRY(expand_weights),
     ENTRY(solver),
     ENTRY(least_bytes),
     ENTRY(propose),
