@@ -45,3 +45,11 @@ def test_the_commands_give_the_specifications_values(saved, case, type):
     call, _ = npz.unpack(cascader.compile(path, "ethos-u85-256", verify=False).data)
     for found, wanted in zip(run_call(call, sample.inputs), sample.outputs, strict=True):
         np.testing.assert_array_equal(np.frombuffer(found, wanted.dtype), wanted.ravel())
+
+
+def test_a_scatter_that_replaces_every_row_copies_no_old_one(saved):
+    def case(m, x):
+        return m.scatter(x, m.constant([[1, 0]], "int32"), m.input(x.shape))
+
+    path, _ = saved(on((1, 2, 9), case), "int32")
+    assert {part.op for part in cascader.plan(path, "ethos-u55-128").parts} == {"gather"}

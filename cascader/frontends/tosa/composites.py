@@ -113,6 +113,8 @@ def _by_gathering(steps: _Composer) -> None:
         return
     origins = np.tile(np.arange(rows), (batch, 1))
     np.put_along_axis(origins, indices.values, rows + np.arange(count), 1)
+    if origins.min() >= rows:  # no old row is left, so none is to be copied
+        both, origins = new, origins - rows
     gather = described.Gather(1, tuple(origins.reshape(-1).tolist()), batch_axes=1)
     steps.finish(gather, both, steps.number(origins))
 
