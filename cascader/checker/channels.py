@@ -37,7 +37,7 @@ class ModelChannels:
     def check(self, filter: Filter) -> None:
         assert filter.weights is not None
         scales = np.ldexp(filter.multipliers, -filter.shifts)
-        channels = list(_fingerprints(filter.weights, filter.bias, scales))
+        channels = list(_fingerprints(_power_sums(filter.weights), filter.bias, scales))
         live = [index for index, channel in enumerate(channels) if channel[1]]
         if live and all(channels[index] in self._known for index in live):
             # The filter is the model's own, so a channel with only a bias is too. The rest pad it.
@@ -67,9 +67,12 @@ def _has_fewer_inputs(filter: Filter, stated: tuple[int, ...], code: str) -> boo
     return code != "DEPTHWISE_CONV_2D" and (is_smaller or inputs % stated[-1] > 0)
 
 
-def _fingerprints(weights: Array, bias: Array, scales: Array) -> Iterator[_Channel]:
+def _power_sums(weights: Array) -> tuple[Array, ...]:
     flat = weights.reshape(len(weights), -1).astype(np.int64)
-    sums = (flat.sum(1), (flat * flat).sum(1), (flat * flat * flat).sum(1))
+    return flat.sum(1), np.einsum("ck,ck->c", flat, flat), np.einsum("ck,ck->c", flat * flat, flat)
+
+
+def _fingerprints(sums: tuple[Array, ...], bias: Array, scales: Array) -> Iterator[_Channel]:
     scales = np.where(scales < _VANISHING_SCALE, 0, scales)
     return zip(*(column.tolist() for column in (*sums, bias, scales)), strict=True)
 
@@ -89,6 +92,7 @@ def _channels_of(graph: Subgraph, operator: OperatorRecord) -> Iterator[_Channel
         if record.type not in ("int32", "int64") or not record.data.size:
             return
         bias = record.data.view(record.type)
+    sums = _power_sums(weights)
     products = np.broadcast_to(filter.quantization.scales, len(weights)) * ifm.quantization.scale
     # Vela multiplies some scales in single precision, and 16-bit kernels keep only 15 bits.
     for product in (products, products.astype(np.float32).astype(np.float64)):
@@ -96,4 +100,4 @@ def _channels_of(graph: Subgraph, operator: OperatorRecord) -> Iterator[_Channel
         wide = np.floor(fraction * 2**31 + 0.5)
         narrow = np.minimum(np.floor(wide / 2**16 + 0.5), 32767) * 2**16
         for multiplier in (wide, narrow) if ifm.type == "int16" else (wide,):
-            yield from _fingerprints(weights, bias, np.ldexp(multiplier, exponent - 31))
+            yield from _fingerprints(sums, bias, np.ldexp(multiplier, exponent - 31))

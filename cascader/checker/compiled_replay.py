@@ -93,7 +93,8 @@ class CompiledReplay(Machine):
 
     def _check_all_read(self) -> None:
         """Rows of a feature map may go unread, but 32-bit working values only by mistake."""
-        self._was_read[self.arenas.tags[self._lasting]] = True
+        tags = self.arenas.tags
+        self._was_read[tags[self._lasting & (tags >= _FIRST_STEP)]] = True
         for position in sorted(self.visited):
             step = self.program.steps[position]
             if not isinstance(step, NpuStep) or self._was_read[_FIRST_STEP + position]:

@@ -34,6 +34,7 @@ _COMMANDS = {
 }
 
 _OBJECTS_PER_COLLECTION = 1_000_000
+_LARGEST_REUSED_BYTES = 30 << 20
 # What a shell reports for a process that these signals ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -67,6 +68,8 @@ class _Cascader(click.Group):
         # Planning makes millions of small tuples and few cycles, so collecting is mostly wasted.
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         atexit.register(gc.freeze)  # spares the last collection, which is a tenth of a short run
+        # Once it has freed so large a block, glibc reuses smaller ones and maps no new pages.
+        bytes(_LARGEST_REUSED_BYTES)
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()

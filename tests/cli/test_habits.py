@@ -1,6 +1,7 @@
 """What any command-line tool owes its user."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from cascader.cli import main
 from cascader.option_forms import SHAPES, SIZE, TIME, options_of
 from cascader.options import ReadOptions, SearchOptions
 from tests.support.commands import plan_of, run
+from tests.support.tflite_models import ModelBuilder
 
 
 def python(*arguments, **options):
@@ -222,3 +224,16 @@ def test_every_command_warns_once_of_a_misspelt_setting(chain, tmp_path, monkeyp
         ("devices", *setup),
     ):
         assert run(*arguments).stderr.lower().count("offchipflash_clockscale") == 1, arguments
+
+
+@pytest.mark.parametrize("command", ["plan", "compile"])
+def test_a_usual_run_imports_only_what_it_uses(command, tmp_path):
+    builder = ModelBuilder()
+    model = builder.save(tmp_path / "m.tflite", builder.conv(builder.input((1, 4, 4, 3)), 8))
+    output = ["-o", tmp_path / "npu.tflite"] * (command == "compile")
+    result = python("-v", "-m", "cascader", command, model, *output, capture_output=True)
+    imported = set(re.findall(r"^import '([\w.]+)'", result.stderr, re.MULTILINE))
+    assert result.returncode == 0 and "cascader.commands.planning" in imported
+    ours = ("application", "migrations", "lowering.calls", "containers.raw", "containers.c.source")
+    unused = {"tvm", "networkx", "jinja2", "multiprocessing", *(f"cascader.{n}" for n in ours)}
+    assert not imported & unused

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <bit>
+#include <span>
 #include <string_view>
 
 #include "../basics.hpp"
@@ -70,15 +71,15 @@ struct Palette {
 // A slice's indices, or its runs, while they are read.
 struct Symbols {
     Int count, remainder_bits;
-    Int slots;  // unary positions in a round
-    vector<Int> values = {};
-    Int quotient = 0;  // of the next, so far
-    Int complete = 0;  // the first so many have their remainders
+    Int slots;                                    // unary positions in a round
+    vector<Int> values = vector<Int>(count + 1);  // the last gathers the slots that pad a round
+    Int begun = 0;                                // the first so many have their quotients
+    Int complete = 0;                             // the first so many have their remainders
 
-    Int begun() const { return length(values); }
+    std::span<const Int> all() const { return std::span(values).first(count); }
     void add_slot(Int amount, bool ends) {
-        quotient += amount;
-        if (ends && begun() < count) values.push_back(std::exchange(quotient, 0) << remainder_bits);
+        values[begun] += amount << remainder_bits;
+        begun = min(begun + ends, count);
     }
     void take_remainders(Bits& bits, Int stop) {
         while (complete < stop) values[complete++] += bits.take(remainder_bits);
@@ -92,16 +93,18 @@ struct Slice {
 
     // An index's slot has a first bit that adds one and, if that is set, a second that does too.
     void take_round(Bits& bits) {
-        Int old_indices = indices.begun(), old_runs = runs.begun();
+        Int old_indices = indices.begun, old_runs = runs.begun;
         bool has_indices =
             old_indices < indices.count && (!runs.count || old_indices - old_runs < MAX_LEAD);
         Int firsts = has_indices && !plain ? bits.take(indices.slots) : 0;
         if (old_runs < runs.count && old_indices >= old_runs)
             for (Int slot = 0, unary = bits.take(runs.slots); slot < runs.slots; ++slot)
                 runs.add_slot(unary >> slot & 1, !(unary >> slot & 1));
+        Int seconds = bits.take(std::popcount(static_cast<unsigned>(firsts)));
         for (Int slot = 0; has_indices && slot < indices.slots; ++slot) {
-            Int first = firsts >> slot & 1, second = bits.take(first);
-            indices.add_slot(first + second, truncated || !second);
+            Int first = firsts >> slot & 1, second = seconds & first;
+            seconds >>= first;
+            indices.add_slot(first + second, truncated | !second);
         }
         indices.take_remainders(bits, old_indices);
         runs.take_remainders(bits, old_runs);
@@ -128,14 +131,14 @@ inline Slice take_header(Bits& bits, Int run_bits, optional<Palette>& palette) {
 }
 
 inline void append(Weights& weights, const Slice& slice, const Palette& palette, Int most) {
-    const vector<Int>& runs = slice.runs.values;
+    auto runs = slice.runs.all();
     Int position = length(weights), total = position + slice.indices.count;
     for (Int run : runs) total += run;
     if (total > most) throw Refusal("there are more than the operation takes");
     weights.resize(total);
     auto run = runs.begin();
     if (length(runs) > slice.indices.count) position += *run++;
-    for (Int index : slice.indices.values) {
+    for (Int index : slice.indices.all()) {
         weights[position++] = palette.weight(index);
         if (run != runs.end()) position += *run++;
     }
