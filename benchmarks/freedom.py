@@ -36,7 +36,7 @@ def cycles_at(planner: Planner, budgets: list[int]) -> np.ndarray:
 
 
 def errors(planner: Planner, budgets: list[int]) -> list[float]:
-    """Of the estimate for each budget's own schedule."""
+    """Of the estimate for each budget's own schedule, from before its weights were encoded."""
     ladder = planner._frontier._ladders[0]
     rungs = dict.fromkeys(filter(None, map(ladder.rung, budgets)))
     return [abs(rung.cycles / max(ladder.outcome(rung).cycles, 1) - 1) for rung in rungs]

@@ -45,20 +45,19 @@ class Figures(NamedTuple):
 class Posed:
     """A problem that the engine holds. It remembers the cascades that it has worked out."""
 
-    def __init__(self, problem: Problem, host: Host, effort: int = 1, forbidden: int = 0) -> None:
-        """`forbidden` are the techniques that no schedule of it may use, as the engine's bits."""
-        self.problem, self.host, self._effort, self.forbidden = problem, host, effort, forbidden
+    def __init__(self, problem: Problem, host: Host, effort: int = 1) -> None:
+        self.problem, self.host, self._effort = problem, host, effort
 
     @cached_property
     def handle(self) -> Handle:
-        return self.host.solver_for(self.problem, self._effort, self.forbidden)
+        return self.host.solver_for(self.problem, self._effort)
 
     def call(self, function: str, result: "TypeForm[_Result]", *arguments: object) -> _Result:
         return call(function, result, *arguments, host=self.host)
 
-    def lay_out(self, schedule: Schedule, budget_bytes: int) -> "Floorplan":
+    def lay_out(self, schedule: Schedule, budget_bytes: int, forbidden: int = 0) -> "Floorplan":
         """Places the schedule within the budget, or else as low as it can."""
-        given = self.handle, schedule, budget_bytes, self.forbidden
+        given = self.handle, schedule, budget_bytes, forbidden
         return Floorplan(self, *self.call("lay_out", tuple[Handle, int], *given))
 
 

@@ -43,11 +43,11 @@ class Host:
             if stage.task
         }
 
-    def solver_for(self, problem: Problem, effort: int, forbidden: int) -> Handle:
+    def solver_for(self, problem: Problem, effort: int) -> Handle:
         numbers = {stage.part: number for number, stage in enumerate(self.stages.values())}
         order = [numbers[part] for part in problem.arrangement.order]
         storages = list(map(self._storage, problem.storages.values()))
-        return call("solver", Handle, self._graph, order, storages, effort, forbidden, host=self)
+        return call("solver", Handle, self._graph, order, storages, effort, host=self)
 
     def kernel(self, row: StepRow) -> NpuStep:
         task = self.stages[row.part].task

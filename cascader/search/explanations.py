@@ -72,7 +72,7 @@ def ends_because(posed: Posed, cascade: Cascade) -> str:
     if stage.shape.height == 1 and any(read.storage is written for read in stage.reads):
         return "the next Part needs all of its output at once"
     longer = estimate(posed, Cascade(cascade.first, following, Tiling(1)))
-    if longer is None or longer.means & posed.forbidden & Means.FORKS:
+    if longer is None or longer.means & forbidden_by(problem.options) & Means.FORKS:
         return "the next Part cannot be striped together with it"
     if problem.cut_bytes[following] < min(
         problem.cut_bytes[cascade.last], problem.cut_bytes[following + 1]
@@ -137,4 +137,5 @@ def _alternative(posed: Posed, cascade: Cascade, index: int, chosen: bool) -> Al
 
 def estimate(posed: Posed, cascade: Cascade) -> Estimate | None:
     """None if its stages cannot run that way."""
-    return posed.call("price", Estimate | None, posed.handle, cascade)
+    forbidden = forbidden_by(posed.problem.options)
+    return posed.call("price", Estimate | None, posed.handle, cascade, forbidden)

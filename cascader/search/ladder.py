@@ -23,7 +23,7 @@ _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
 # How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
 # cancel among many, and timing a few more plans of few stages costs little.
-_DOUBTS = {16: 0.06, 48: 0.02, inf: 0.01}
+_DOUBTS = {16: 0.04, 48: 0.02, inf: 0.01}
 _WORTH_MORE_SRAM = 0.004  # of the cycles
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
@@ -63,6 +63,7 @@ class Best:
 
     def __init__(self, limit_bytes: int, beside: Beside = NOTHING, doubt: float = 0) -> None:
         self._limit_bytes, self._beside, self._doubt = limit_bytes, beside, doubt
+        self._hope = 1 - doubt  # the share of its estimate that a plan may turn out to take
         self.budget_bytes = limit_bytes - beside.least_bytes
         self.outcome: Outcome | None = None
         # A plan in more than these bytes must be well below these cycles to be worth them.
@@ -73,9 +74,11 @@ class Best:
         return int(self.budget_bytes * (1 + _OVERSIZE)) + 2 * ALIGNMENT
 
     def may_lose_to(self, estimated_cycles: float) -> bool:
-        return not self.outcome or estimated_cycles * (1 - self._doubt) < self.outcome.cycles
+        return not self.outcome or estimated_cycles * self._hope < self.outcome.cycles
 
-    def offer(self, outcome: Outcome) -> None:
+    def offer(self, outcome: Outcome, estimated_cycles: float) -> None:
+        # Most of what makes one estimate too high is in the others too.
+        self._hope = min(self._hope, outcome.cycles / max(estimated_cycles, 1) - self._doubt)
         best = self.outcome
         if best and (best.cycles, best.sram_bytes) <= (outcome.cycles, outcome.sram_bytes):
             return
@@ -110,7 +113,7 @@ class Ladder:
             return
         for rung in self._descent(best):
             for outcome in self._outcomes(rung, best):
-                best.offer(outcome)
+                best.offer(outcome, rung.cycles)
 
     def first_within(self, budget_bytes: int) -> Outcome | None:
         """Quicker, and perhaps slower: the first plan that the walk from its own bytes meets."""
@@ -194,11 +197,12 @@ class Ladder:
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     def _may_beat(self, best: Best) -> bool:
-        """No rung that fits promises more than the budget itself does."""
-        for budget in (UNLIMITED, min(best.reach_bytes, UNLIMITED)):
-            if not ((rung := self.rung(budget)) and best.may_lose_to(rung.cycles)):
-                return False
-        return True
+        """No rung that fits promises much more than the budget itself does, or the edge below."""
+        if not best.may_lose_to(self.unlimited.cycles):
+            return False
+        reach = min(best.reach_bytes, UNLIMITED)
+        rungs = map(self.rung, (reach, edge_below(reach)))
+        return any(rung and best.may_lose_to(rung.cycles) for rung in rungs)
 
     def _descent(self, best: Best) -> Iterator[Rung]:
         """The rungs from the budget down, while they could still beat the best."""

@@ -12,7 +12,7 @@ from cascader.engine.calling import Handle
 from cascader.lowering.floorplan import Floorplan, Posed
 from cascader.lowering.host import Host
 from cascader.schedule.problem import Problem
-from cascader.search.freedom import Means, forbidden_by
+from cascader.search.freedom import Means
 from cascader.search.outcome import Outcome, timed
 
 UNLIMITED = 2**40
@@ -64,7 +64,7 @@ class Attempts:
 
 class Solver(Posed):
     def __init__(self, problem: Problem, host: Host, effort: int) -> None:
-        super().__init__(problem, host, effort, forbidden_by(problem.options))
+        super().__init__(problem, host, effort)
         self.least_bytes, self.propose = cache(self._least_bytes), cache(self._propose)
         self.timed = cache(timed)
         self._proposals: dict[bytes, Proposal] = {}
@@ -87,9 +87,10 @@ class Solver(Posed):
         return self.call("least_bytes", int, self.handle, forbidden)
 
     def _propose(self, budget_bytes: int, terms: Terms) -> Proposal | None:
-        if terms.forbidden != self.forbidden and not terms.forbidden & Means.STRIPES:
-            free = self.propose(budget_bytes, terms._replace(forbidden=self.forbidden))
-            if free is None or not free.means & terms.forbidden:
+        # What a free search finds without a technique is the best without it too.
+        if terms.forbidden and not terms.forbidden & Means.STRIPES:
+            free = self.propose(budget_bytes, terms._replace(forbidden=0))
+            if free and not free.means & terms.forbidden:
                 return free
         found = self.call("propose", Proposal | None, self.handle, budget_bytes, terms)
         return found and self._proposals.setdefault(found.key, found)

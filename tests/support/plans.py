@@ -44,9 +44,7 @@ def one_cascade(
     if bricks:
         problem = problem.but(padded_bricks=frozenset(problem.storages))
     cascade = Cascade(0, len(problem.stages) - 1, Tiling(rows, **tiling), buffered)
-    floorplan = Posed(problem, Host(problem), 1, forbidden_by(planner.search)).lay_out(
-        (cascade,), 0
-    )
+    floorplan = Posed(problem, Host(problem)).lay_out((cascade,), 0, forbidden_by(planner.search))
     return planner._plan(timed(floorplan, floorplan.sram_bytes))
 
 

@@ -89,9 +89,9 @@ std::string expand_weights(std::string stream, Int most) {
 
 // The search
 
-Shared<Solver> solver(Shared<Graph> graph, vector<Int> order, vector<Storage> storages, Int effort,
-                      Int forbidden) {
-    return std::make_shared<Solver>(Problem(graph, order, std::move(storages), effort, forbidden));
+Shared<Solver> solver(Shared<Graph> graph, vector<Int> order, vector<Storage> storages,
+                      Int effort) {
+    return std::make_shared<Solver>(Problem(graph, order, std::move(storages), effort));
 }
 
 Int least_bytes(Shared<Solver> solver, Int forbidden) { return solver->least_bytes(forbidden); }
@@ -187,7 +187,7 @@ auto slots(Shared<Floorplan> floorplan) {
     return found;
 }
 
-auto price(Shared<Solver> solver, Cascade cascade) {
+auto price(Shared<Solver> solver, Cascade cascade, Int forbidden) {
     Pricer pricer(solver->problem);
     using Found = std::tuple<Int, Int, double, decltype(stripes_of(pricer.weave, cascade))>;
     if (!pricer.become(cascade.stretch())) return optional<Found>();
@@ -196,7 +196,7 @@ auto price(Shared<Solver> solver, Cascade cascade) {
     // With nothing loaded ahead of it.
     double cycles = cascade.copies == 1 ? its.cycles + its.load_cycles
                                         : max(its.cycles + its.ahead_cycles, its.load_cycles);
-    Int size = own.bytes_without(solver->problem.forbidden) + its.load_bytes * (cascade.copies - 1);
+    Int size = own.bytes_without(forbidden) + its.load_bytes * (cascade.copies - 1);
     return optional(Found(size, its.techniques, cycles, stripes_of(pricer.weave, cascade)));
 }
 

@@ -127,16 +127,15 @@ public:
     const Device& device;
     vector<Storage> storages;
     const Int effort;
-    const Int forbidden;    // the techniques that no search of it will use
+
     vector<Int> cut_bytes;  // of whole tensors in SRAM just before each stage, and after the last
 
     Problem(std::shared_ptr<Graph> its_graph, const vector<Int>& order,
-            vector<Storage> its_storages, Int its_effort, Int its_forbidden)
+            vector<Storage> its_storages, Int its_effort)
         : graph(std::move(its_graph)),
           device(*graph->device),
           storages(std::move(its_storages)),
-          effort(its_effort),
-          forbidden(its_forbidden) {
+          effort(its_effort) {
         for (Int number : order) stages_.push_back(&graph->stages.at(number));
         for (Int index = 0; index < count(); ++index)
             for (const Access& write : stage(index).writes)

@@ -29,15 +29,16 @@ public:
 
     // Those that start at a stage and could be of use in a budget, with the cut at which they end.
     template <class Visit>
-    void for_each_striped(Int first, Int budget_bytes, Visit visit) {
-        Int fullest = 0;
+    void for_each_striped(Int first, Int budget_bytes, Int forbidden, Visit visit) {
+        Int fullest = 0,
+            kinds = forbidden & (Technique::OVERLAP | Technique::ROLLING) ? KINDS : STANDBY;
         for (Int last = first; last < problem.count() && last - first < most_stages(); ++last) {
             if (last > first && !is_worth_crossing(last, budget_bytes)) return;
             fullest = max(fullest, with_weights(last));
             if (!may_end(last, budget_bytes)) continue;
             // The costly kinds serve only where whole stages do not fit.
             bool is_forced = fullest >= budget_bytes || problem.is_small();
-            for (Int kind = PLAIN; kind <= (is_forced ? COSTLY : PLAIN); ++kind) {
+            for (Int kind = PLAIN; kind < (is_forced ? kinds : COSTLY); ++kind) {
                 Ending& ending = striped_[last];
                 if (last - first >= ending.surveyed[kind]) survey(last, kind, budget_bytes);
                 if (last - first < length(ending.edges))
@@ -47,7 +48,12 @@ public:
     }
 
 private:
-    enum Kind { PLAIN, COSTLY };  // the latter have bands, or compute all shared rows again
+    enum Kind {
+        PLAIN,
+        COSTLY,   // with bands, or with all shared rows computed again
+        STANDBY,  // likewise, where plain stripes that overlap take no more bytes and no more steps
+        KINDS
+    };
     static constexpr Int THIN_ROWS =
         4;          // computing rows twice in place of padding pays only in these
     struct Entry {  // a tiling, before its weights are chosen
@@ -72,11 +78,11 @@ private:
         vector<Entry> entries = {};
         vector<Merit> merits = {};
         vector<Offer> offers = {};
-        array<Candidates, 2> candidates = {};
+        array<Candidates, KINDS> candidates = {};
     };
     struct Ending {
-        vector<Edge> edges;           // by how many stages each starts before the last
-        array<Int, 2> surveyed = {};  // how many of those, for each kind
+        vector<Edge> edges;               // by how many stages each starts before the last
+        array<Int, KINDS> surveyed = {};  // how many of those, for each kind
     };
     Pricer pricer_;
     vector<Int> cuts_, whole_bytes_;
@@ -84,6 +90,7 @@ private:
     // These are for the survey that is under way.
     vector<Tiling> tilings_;
     Range backs_;
+    Int kind_ = PLAIN;
 
     Int most_stages() const { return 48 * problem.effort; }
 
@@ -134,9 +141,10 @@ private:
         if (ending.edges.empty()) ending.edges = edges_ending_at(last);
         Int reach = 1;
         while (reach <= last && is_worth_crossing(last + 1 - reach, budget_bytes)) ++reach;
-        backs_ = {ending.surveyed[kind], min(reach, length(ending.edges))}, tilings_.clear();
+        backs_ = {ending.surveyed[kind], min(reach, length(ending.edges))}, tilings_.clear(),
+        kind_ = kind;
         while (backs_.size() > 0 && !ending.edges[backs_.stop - 1].may_start) --backs_.stop;
-        if (backs_.size() > 0) {
+        if (backs_.size() > 0 && !(kind == STANDBY && problem.is_small())) {
             ask<optional<Int>>("surveying", last, problem.count());
             kind == PLAIN ? try_plain(last) : try_costly(last);
         }
@@ -234,21 +242,19 @@ private:
         }
     }
 
-    // Whether plain stripes do the same in no more bytes and no more steps. It saves the pricing.
-    bool is_needless(const Edge& edge, MapBytes maps, Int steps) const {
-        const Tiling& tiling = pricer_.weave.tiling;
-        if (problem.is_small() || (tiling.bands == 1 && !tiling.recompute)) return false;
-        auto size =
-            problem.forbidden & Technique::OVERLAP ? &MapBytes::apart : &MapBytes::overlapped;
-        return std::any_of(edge.entries.begin(), edge.entries.end(), [&](const Entry& other) {
-            return other.steps <= steps && other.maps.*size <= maps.*size &&
-                   !(other.techniques & (problem.forbidden | Technique::REFILLING));
-        });
+    Kind kind_of(const Edge& edge, MapBytes maps, Int steps) const {
+        if (kind_ == PLAIN) return PLAIN;
+        bool is_outdone =
+            std::any_of(edge.entries.begin(), edge.entries.end(), [&](const Entry& other) {
+                return other.steps <= steps && other.maps.overlapped <= maps.overlapped &&
+                       !(other.techniques & Technique::REFILLING);
+            });
+        return is_outdone && !problem.is_small() ? STANDBY : COSTLY;
     }
 
     void note(Edge& edge, MapBytes maps) {
         Int steps = pricer_.weave.stripes() * pricer_.weave.tiling.bands;
-        if (is_needless(edge, maps, steps)) return;
+        if (kind_of(edge, maps, steps) != kind_) return;
         pricer_.refresh(maps);
         auto [slow, fast] = pricer_.slowest_and_fastest();
         Entry own{maps, slow, fast, pricer_.weave.techniques, steps};

@@ -8,6 +8,9 @@
 // cut, if the path is never to wait. An earlier cascade pays it off with the cycles in which it
 // leaves the bus idle. But loads keep their order and take their whole size from their start, so it
 // must have room for all that is owed. What it has no room for starts after it, and is waited for.
+//
+// So of two paths with the same cycles and debt, the one that owes smaller loads is the better.
+// Paths are graded by their largest, and none gives way to one of a coarser grade.
 #pragma once
 
 #include "../lowering/floorplan.hpp"
@@ -57,7 +60,7 @@ public:
 
     // Whether a candidate that ends before this cut, and takes so long, could be on any best path.
     bool has_chance(Int stop, double cycles) const {
-        return !paths_[stop].empty() && cycles + paths_[stop][0].cycles < least_total();
+        return !paths_[stop].empty() && cycles + paths_[stop][0].cycles <= least_total_;
     }
 
     // For the cut that is next. `margin` are bytes that it must leave.
@@ -68,7 +71,8 @@ public:
         bool may_be_quiet = price.drag > HEAVY_DRAG && price.slices == 1;
         for (const Path& rest : paths_[candidate.cascade.last + 1]) {
             double least = price.cycles + rest.cycles;
-            if (is_beaten(least, least + price.ahead_cycles)) return;
+            if (least > least_total_) return;
+            if (is_beaten(least, least + price.ahead_cycles, grade_of(candidate))) return;
             if (may_be_quiet) keep(before(candidate, size, rest, spare, true));
             if (!may_be_quiet || rest.debt)
                 keep(price.slices > 1 ? before_slices(candidate, size, rest, spare)
@@ -76,20 +80,20 @@ public:
         }
     }
 
-    // Ends the offers for one cut. Of too many paths, those go that a neighbour nearly stands for.
+    // Ends the offers for one cut.
     void settle(Int cut) {
-        while (length(found_) > max<Int>(terms_.paths, 2)) {
-            auto loss = [&](Int n) {
-                return min(found_[n + 1].cycles - found_[n].cycles,
-                           found_[n - 1].total() - found_[n].total());
-            };
-            Int least = 1;
-            for (Int n = 2; n + 1 < length(found_); ++n)
-                if (loss(n) < loss(least)) least = n;
-            found_.erase(found_.begin() + least);
+        for (Int grade = 0; grade < GRADES; ++grade) {
+            auto& found = found_[grade];
+            std::erase_if(found, [&](const Path& each) {
+                return each.cycles > least_total_ ||
+                       (grade && is_beaten(each.cycles, each.total(), grade - 1));
+            });
+            thin_out(found);
+            for (const Path& each : found) paths_[cut].push_back(with_loads_owed(each));
         }
-        for (Path& each : found_) paths_[cut].push_back(with_loads_owed(each));
-        found_.clear();
+        sort_by(paths_[cut], [](const Path& each) { return each.cycles; });
+        for (auto& each : found_) each.clear();
+        least_total_ = ENDLESS;
     }
 
     // Those that start at a cut, and are on any of its paths.
@@ -129,6 +133,7 @@ public:
 
 private:
     static constexpr double NEGLIGIBLE_CYCLES = 0.5;
+    static constexpr Int GRADES = 3;
     struct Path {
         double cycles = 0, debt = 0;
         Int need = 0;
@@ -136,7 +141,8 @@ private:
         const Path* rest = nullptr;
         bool is_doubled = false;  // a slice loads while another is used
         bool is_quiet = false;    // only its own loads run beside it
-        Range owed = {0, 1};      // in `owed_`
+        Int grade = 0;
+        Range owed = {0, 1};  // in `owed_`
 
         double total() const { return cycles + debt; }
     };
@@ -144,25 +150,55 @@ private:
     Terms terms_;
     vector<vector<Path>> paths_;
     // From the fastest if its debt costs nothing, to the fastest if all of it is waited for.
-    vector<Path> found_;
+    array<vector<Path>, GRADES> found_;
+    double least_total_ = ENDLESS;  // no path with more cycles than this can gain
     vector<Copy> owed_;  // for each path, running totals from 0 over its loads, the soonest first
 
-    double least_total() const { return found_.empty() ? ENDLESS : found_.back().total(); }
+    Int grade_of(const Candidate& candidate) const {
+        Int largest = 0;
+        for (Copy load : candidate.loads) largest = max(largest, load.size);
+        return (largest * 16 > budget_bytes_) + (largest * 4 > budget_bytes_);
+    }
 
-    bool is_beaten(double cycles, double total) const {
-        for (auto each = found_.rbegin(); each != found_.rend(); ++each)
-            if (each->cycles <= cycles) return each->total() < total - NEGLIGIBLE_CYCLES;
+    // By a path of this grade or a finer one.
+    bool is_beaten(double cycles, double total, Int grade) const {
+        for (; grade >= 0; --grade) {
+            auto rival = std::find_if(found_[grade].rbegin(), found_[grade].rend(),
+                                      [&](const Path& each) { return each.cycles <= cycles; });
+            if (rival != found_[grade].rend() && rival->total() + NEGLIGIBLE_CYCLES < total)
+                return true;
+        }
         return false;
     }
 
-    void keep(const Path& path) {
+    void keep(Path path) {
+        if (path.cycles > least_total_) return;
+        bool owes_later_loads = path.debt > path.candidate->price.load_cycles;
+        path.grade = max(grade_of(*path.candidate), owes_later_loads ? path.rest->grade : 0);
+        if (path.grade && is_beaten(path.cycles, path.total(), path.grade - 1)) return;
+        auto& found = found_[path.grade];
         auto rank = [](const Path& each) { return std::tuple(each.cycles, each.debt, each.need); };
-        auto at = found_.begin();
-        while (at != found_.end() && rank(*at) <= rank(path)) ++at;
-        if (at != found_.begin() && (at - 1)->total() - NEGLIGIBLE_CYCLES <= path.total()) return;
+        auto at = found.begin();
+        while (at != found.end() && rank(*at) <= rank(path)) ++at;
+        if (at != found.begin() && (at - 1)->total() - NEGLIGIBLE_CYCLES <= path.total()) return;
         auto end = at;
-        while (end != found_.end() && path.total() - NEGLIGIBLE_CYCLES <= end->total()) ++end;
-        found_.insert(found_.erase(at, end), path);
+        while (end != found.end() && path.total() - NEGLIGIBLE_CYCLES <= end->total()) ++end;
+        found.insert(found.erase(at, end), path);
+        least_total_ = min(least_total_, path.total());
+    }
+
+    // Of too many paths, those go whose place a neighbour can take at the least loss.
+    void thin_out(vector<Path>& found) const {
+        while (length(found) > max<Int>(terms_.paths, 2)) {
+            auto loss = [&](Int n) {
+                return min(found[n + 1].cycles - found[n].cycles,
+                           found[n - 1].total() - found[n].total());
+            };
+            Int least = 1;
+            for (Int n = 2; n + 1 < length(found); ++n)
+                if (loss(n) < loss(least)) least = n;
+            found.erase(found.begin() + least);
+        }
     }
 
     const Copy& owed(const Path& path, Int count) const { return owed_[path.owed.start + count]; }

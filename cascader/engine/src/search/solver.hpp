@@ -156,7 +156,7 @@ private:
     void for_each_run(Int first, Int scope_bytes, Int forbidden, Visit visit) {
         visit(first + 1, catalogue_.whole[first]);
         if (!(forbidden & Technique::STRIPES))
-            catalogue_.for_each_striped(first, scope_bytes, visit);
+            catalogue_.for_each_striped(first, scope_bytes, forbidden, visit);
     }
 
     // Also lists those that came near.
