@@ -211,6 +211,8 @@ class Ladder:
         high = edge_above(best.budget_bytes)
         is_ample = self.has_enough(best.budget_bytes)
         high, upper = (self.top.sram_bytes, self.top) if is_ample else (high, self.rung(high))
+        if not upper:  # a plan can take less than its estimate
+            yield from self._lowest
         while upper and best.may_lose_to(upper.cycles):
             yield upper
             if not high:

@@ -50,7 +50,16 @@ def test_a_technique_does_no_harm_where_one_filter_just_fits_ahead(tmp_path, tec
     without = cascader.Planner(path, DEVICE, search=SearchOptions(without=(technique,)))
     for budget in (20_000, 21_000, 22_000, 23_000):
         plan = verified(path, full.choose(budget))
-        assert plan.summary.cycles <= without.choose(budget).summary.cycles * 1.01
+        assert plan.summary.cycles <= without.choose(budget).summary.cycles * 1.005
+
+
+def test_the_smallest_plan_may_take_less_than_any_estimate(tmp_path):
+    """Eight Parts write the output, and the last of them can write over the input."""
+    model = ModelBuilder("int16")
+    x = model.resize(model.input((1, 6, 1, 12)), (12, 2), bilinear=True, half_pixel_centers=True)
+    path = model.save(tmp_path / "model.tflite", x)
+    plan = verified(path, cascader.plan(path, "ethos-u55-128", optimise="size"))
+    assert plan.summary.sram_bytes < (6 * 1 + 12 * 2) * 12 * 2
 
 
 def test_stripes_are_as_tall_as_fit(tmp_path):
