@@ -2,17 +2,17 @@
 
     python -m benchmarks.speed MODELS [NAME...] [--runs 3]
 
-Times are CPU seconds of whole processes with their children, the least of some runs. Vela optimises
-for Performance, and the device is the U55-256. The budget lies midway between the frontier's ends,
-on a logarithmic axis.
+Times are wall times of whole processes, the least of some runs, so use an idle machine. Vela
+optimises for Performance, and the device is the U55-256. The budget lies midway between the
+frontier's ends, on a logarithmic axis.
 """
 
 import argparse
 import json
 import math
-import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -25,10 +25,9 @@ MOST_PLAN, MOST_PLAN_OF_ANY, MOST_COMPILE = 2.0, 5.0, 2.5  # times Vela's
 
 
 def seconds(work: Callable[[], object]) -> float:
-    before = os.times()
+    start = time.perf_counter()
     work()
-    after = os.times()
-    return sum(after[2:4]) - sum(before[2:4])
+    return time.perf_counter() - start
 
 
 def cascader(*arguments: object) -> bytes:

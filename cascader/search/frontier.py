@@ -34,7 +34,7 @@ from cascader.search.outcome import Outcome as Outcome
 from cascader.search.outcome import pareto
 from cascader.search.solver import UNLIMITED, Solver, Terms
 
-_PATHS = 5  # of each grade to each cut, for each level of effort
+_PATHS = 4  # of each grade to each cut, for each level of effort
 _POINTS = {1: 9, 2: 20, 3: 24}  # of the frontier at most, by effort
 _SRAM_WEIGHT = 0.3  # how much doubling the SRAM counts as progress, against halving the cycles
 _WORTH_A_POINT = 0.01  # of the cycles; points that are closer have nothing of note between them

@@ -20,7 +20,7 @@ from cascader.search.outcome import WORTHWHILE_GAIN, Outcome
 from cascader.search.solver import UNLIMITED, Attempts, Proposal, Solver, Terms
 
 _RUNGS_PER_OCTAVE = 3
-_CLOSE = 0.005  # of the cycles; no rung lies between two that promise so nearly the same
+_CLOSE = 0.01  # of the cycles; no rung lies between two that promise so nearly the same
 # How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
 # cancel among many, and timing a few more plans of few stages costs little.
 _DOUBTS = {16: 0.04, 48: 0.02, inf: 0.01}
@@ -78,7 +78,7 @@ class Best:
 
     def offer(self, outcome: Outcome, estimated_cycles: float) -> None:
         # Most of what makes one estimate too high is in the others too.
-        self._hope = min(self._hope, outcome.cycles / max(estimated_cycles, 1) - self._doubt)
+        self._hope = min(self._hope, outcome.cycles / max(estimated_cycles, 1) - self._doubt / 2)
         best = self.outcome
         if best and (best.cycles, best.sram_bytes) <= (outcome.cycles, outcome.sram_bytes):
             return

@@ -28,7 +28,7 @@ public:
 
     // If it gets below `known_bytes`.
     optional<Pile::Order> lowered(Int target_bytes, Int known_bytes, Int effort) {
-        constexpr Int WORK_PER_RISE = 8000, RISES_TO_DOUBLE = 100;
+        constexpr Int WORK_PER_RISE = 3000, RISES_TO_DOUBLE = 100;
         for (Int body = 0; body < length(bars_); ++body)
             if (order_.bases[body] + pile_.bodies[body].size > target_bytes) turn_out(body);
         for (Int ceiling = target_bytes; ceiling < known_bytes;

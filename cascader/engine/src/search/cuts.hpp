@@ -69,14 +69,16 @@ public:
         if (spare < 0) return;
         const Price& price = candidate.price;
         bool may_be_quiet = price.drag > HEAVY_DRAG && price.slices == 1;
+        Int grade = grade_of(candidate);
         for (const Path& rest : paths_[candidate.cascade.last + 1]) {
             double least = price.cycles + rest.cycles;
             if (least > least_total_) return;
-            if (is_beaten(least, least + price.ahead_cycles, grade_of(candidate))) return;
-            if (may_be_quiet) keep(before(candidate, size, rest, spare, true));
+            if (is_beaten(least, least + price.ahead_cycles, grade)) return;
+            if (may_be_quiet) keep(before(candidate, size, rest, spare, true), grade);
             if (!may_be_quiet || rest.debt)
                 keep(price.slices > 1 ? before_slices(candidate, size, rest, spare)
-                                      : before(candidate, size, rest, spare, false));
+                                      : before(candidate, size, rest, spare, false),
+                     grade);
         }
     }
 
@@ -171,10 +173,10 @@ private:
         return false;
     }
 
-    void keep(Path path) {
+    void keep(Path path, Int own_grade) {
         if (path.cycles > least_total_) return;
         bool owes_later_loads = path.debt > path.candidate->price.load_cycles;
-        path.grade = max(grade_of(*path.candidate), owes_later_loads ? path.rest->grade : 0);
+        path.grade = max(own_grade, owes_later_loads ? path.rest->grade : 0);
         if (path.grade && is_beaten(path.cycles, path.total(), path.grade - 1)) return;
         auto& found = found_[path.grade];
         auto rank = [](const Path& each) { return std::tuple(each.cycles, each.debt, each.need); };
