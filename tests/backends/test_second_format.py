@@ -1,5 +1,7 @@
 """COP2, and the packed inputs and outputs that Linux needs, beside Vela's."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -149,6 +151,10 @@ def test_velas_command_line_gets_our_plan(tmp_path):
     system = f"--config={ini}", "--system-config=Ethos_U55_Linux", "--memory-mode=Dedicated"
     said = run("vela", path, *FLAGS, *system, "--optimise=Size", f"--output-dir={tmp_path}").output
     assert "Cascader against Vela" in said
+    fast, arena, cycles, _ = map(
+        int, re.findall(r"\(([-+]\d+)%\)", said.partition("Cascader against")[2])
+    )
+    assert max(fast, arena) <= 0 and (cycles <= 0 or (cycles <= 5 and min(fast, arena) < 0)), said
     [(payload, *_)] = layout_of((tmp_path / "net_vela.tflite").read_bytes())
     assert read_payload(payload).packed_operands
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cascader.backends import footprints
 from cascader.commands.compiling import compile_plan
-from cascader.commands.planning import Planner
+from cascader.commands.planning import BALANCED_MARGIN, Planner
 from cascader.commands.vela.arguments import VelaRequest
 from cascader.commands.vela.running import VelaFolder
 from cascader.commands.verifying import Verification, verify_compiled
@@ -251,11 +251,16 @@ class _Contest:
         raise _Outdone(flaws[0].reason)
 
     def _in_least_arena(self, budget_bytes: int) -> tuple[Plan, Measured]:
-        """Only the NPU can use a dedicated SRAM, so saving that is worth no time.
+        """Only the NPU can use a dedicated SRAM, so saving that is worth little time.
 
         Vela's Size fills it too, and saves the arena.
         """
-        fastest = self._fastest(budget_bytes)
+        try:
+            fastest = self._fastest(budget_bytes)
+        except _Outdone:
+            if nearly := self._nearly_as_fast_in_less(budget_bytes):
+                return nearly
+            raise
         points = (p for p in self._planner.frontier if p.sram_bytes <= budget_bytes)
         plans = (self._planner.plan_at(p) for p in points if p.cycles <= self._velas.cycles)
         smaller = [p for p in plans if p.summary.dram_bytes < fastest[0].summary.dram_bytes]
@@ -265,6 +270,16 @@ class _Contest:
             if ours.cycles <= self._velas.cycles and not self._flaw(ours):
                 return plan, ours
         return fastest
+
+    def _nearly_as_fast_in_less(self, budget_bytes: int) -> tuple[Plan, Measured] | None:
+        """Size was asked for, so a file in less memory does not give way for a few cycles."""
+        for budget in filter(self._planner.fits, (budget_bytes, budget_bytes - ALIGNMENT)):
+            ours = self._compile(plan := self._planner.choose(budget))
+            saves = any(ours.used_bytes(m) < self._velas.used_bytes(m) for m in _WRITABLE)
+            is_near = ours.cycles <= self._velas.cycles * (1 + BALANCED_MARGIN)
+            if saves and is_near and not self._flaw(ours):
+                return plan, ours
+        return None
 
     def _fastest(self, budget_bytes: int) -> tuple[Plan, Measured]:
         flaws: list[_Flaw] = []
