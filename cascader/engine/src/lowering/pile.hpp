@@ -116,7 +116,7 @@ private:
         pair best(FALLEN, 0.0f);
         for (int half = 0; half < 2; ++half)
             for (int lane = 0; lane < LANES; ++lane)
-                best = min(best, pair<float, float>(least[half][lane], at[half][lane]));
+                best = min(best, pair(float{least[half][lane]}, float{at[half][lane]}));
         return Int(best.second);
     }
 
