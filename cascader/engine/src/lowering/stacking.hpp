@@ -5,8 +5,23 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 
 #include "pile.hpp"
+
+// Libraries round `log` and `pow` each in their own way, and a last bit could decide a placement.
+inline double logarithm(double value) {
+    int twos;
+    double fraction = std::frexp(value, &twos), ratio = (fraction - 1) / (fraction + 1), sum = 0;
+    for (int odd = 33; odd > 0; odd -= 2) sum = sum * ratio * ratio + 2.0 / odd;
+    return sum * ratio + twos * std::numbers::ln2;
+}
+
+inline double exponential(double value) {  // of a value within 5 of 0
+    double sum = 1;
+    for (int term = 40; term > 0; --term) sum = 1 + sum * value / term;
+    return sum;
+}
 
 // The same numbers with every standard library.
 class Chance {
@@ -19,7 +34,9 @@ public:
     }
     bool happens(double probability) { return between(0, 1) < probability; }
     double noise() { return between(-1.2, 1.2) + between(-1.2, 1.2); }  // of variance near 1
-    double power_of_ten(double low, double high) { return std::pow(10, between(low, high)); }
+    double power_of_ten(double low, double high) {
+        return exponential(std::numbers::ln10 * between(low, high));
+    }
 
 private:
     std::uint64_t state_ = 0;
@@ -32,11 +49,14 @@ public:
         vector<Int> live = live_bytes(claims);
         double most = *std::max_element(live.begin(), live.end());
         vector<double> crowding = {0};
-        for (Int size : live) crowding.push_back(crowding.back() + std::pow(size / most, 12));
+        for (Int size : live) {
+            double share = size / most, cube = share * share * share;
+            crowding.push_back(crowding.back() + cube * cube * cube * cube);
+        }
         for (auto& body : pile_.bodies) {
             Int peak = *std::max_element(&live[body.first], &live[body.last] + 1);
-            double crowded = std::log(crowding[body.last + 1] - crowding[body.first] + 1e-12);
-            traits_.push_back({crowded, std::log(body.size),
+            double crowded = logarithm(crowding[body.last + 1] - crowding[body.first] + 1e-12);
+            traits_.push_back({crowded, logarithm(body.size),
                                double(body.first + body.last) / length(live), double(peak)});
         }
     }
