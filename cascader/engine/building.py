@@ -6,13 +6,23 @@ Every run asks for the library and few compile it, so what only compiling needs 
 import hashlib
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
 # Without fused multiplications, every machine rounds alike and so finds the same plans.
-_FLAGS = ("-std=c++20", "-O2", "-ffp-contract=off", "-fPIC", "-fvisibility=hidden", "-shared", "-s")
+# The sizes in a damaged plan may overflow, which must give no worse than a wrong count.
+_ARITHMETIC = ("-ffp-contract=off", "-fwrapv")
+_FLAGS = ("-std=c++20", "-O2", *_ARITHMETIC, "-fPIC", "-fvisibility=hidden", "-shared", "-s")
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
-_PROBE = "#include <bit>\n#include <compare>\nauto x = std::bit_cast<double>(0LL);\n"
+# What the last compilers to fall short lack: GCC 10 the cast, and Clang 15 the other two.
+_PROBE = """#include <bit>
+struct Pair { int a, b; };
+int probe() { auto [a, b] = Pair(1, 2); return [&] { return a + std::bit_cast<int>(b); }(); }
+"""
+_REMEDY = (
+    "Run `pip install ziglang`, which brings one, or name GCC 11, Clang 16 or a later one in CXX."
+)
 
 
 def system_compiler() -> list[str] | None:
@@ -40,16 +50,42 @@ def library() -> Path:
     return path
 
 
-def _compile(path: Path) -> None:
-    import subprocess
+def _compiler() -> list[str]:
+    from importlib.util import find_spec
 
-    compiler = system_compiler() or [sys.executable, "-m", "ziglang", "c++"]
-    unfinished = path.with_name(f"unfinished-{os.getpid()}{_SUFFIX}")
-    command = [*compiler, *_FLAGS, str(_FOLDER / "src" / "engine.cpp"), "-o", str(unfinished)]
-    result = subprocess.run(command, text=True, capture_output=True)
-    if result.returncode:
-        raise OSError(f"Cascader's engine did not compile. Install it again.\n{result.stderr}")
-    for stale in _FOLDER.glob(f"engine-*{_SUFFIX}"):
-        if stale != path:
-            stale.unlink(missing_ok=True)
-    unfinished.replace(path)
+    if own := system_compiler():
+        return own
+    if not find_spec("ziglang"):
+        raise OSError(f"Cascader's engine must be built, which takes a C++20 compiler. {_REMEDY}")
+    # Zig would otherwise use every instruction of this processor, and a wheel goes to others.
+    return [sys.executable, "-m", "ziglang", "c++", "-mcpu=baseline"]
+
+
+def _compile(path: Path) -> None:
+    """Others may be doing the same, so the library appears whole or not at all."""
+    import subprocess
+    from tempfile import TemporaryDirectory
+
+    if not os.access(_FOLDER, os.W_OK):
+        raise OSError(
+            f"Cascader's engine must be built, and {_FOLDER} is read-only. Install Cascader again."
+        )
+    compiler = _compiler()
+    with TemporaryDirectory(prefix="unfinished-", dir=_FOLDER) as folder:
+        unfinished = Path(folder, path.name)
+        command = [*compiler, *_FLAGS, str(_FOLDER / "src" / "engine.cpp"), "-o", str(unfinished)]
+        result = subprocess.run(command, text=True, errors="replace", capture_output=True)
+        if result.returncode:
+            raise OSError(
+                f"{result.stderr}\n`{' '.join(compiler)}` could not build Cascader's engine. "
+                "To use Zig's compiler, run `pip install ziglang` and set CXX=none."
+            )
+        # Windows neither replaces nor removes a library that a process has loaded.
+        try:
+            unfinished.replace(path)
+        except PermissionError:
+            if not path.exists():
+                raise
+    for stale in set(_FOLDER.glob(f"engine-*{_SUFFIX}")) - {path}:
+        with suppress(OSError):
+            stale.unlink()
