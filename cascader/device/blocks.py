@@ -13,7 +13,7 @@ from cascader.device.datapath import Demand, datapath_of
 from cascader.device.description import Npu
 from cascader.device.job import Dataflow
 from cascader.device.memory import BRICK
-from cascader.integers import Ints, round_up
+from cascader.integers import Ints
 from cascader.operators.geometry import Shape
 from cascader.operators.npu import (
     ELEMENT_BYTES,
@@ -85,19 +85,6 @@ def usual_dataflow(
     dataflow = Dataflow(choose_traversal(npu, operation, ifm_depth, sparse), sparse=sparse)
     usable = micro_blocks_for(npu, demand_of(npu, operation, ifm_depth, dataflow))
     return dataflow._replace(micro_block=stated(npu, usable[0]))
-
-
-def least_wasteful(micro_blocks: tuple[Shape, ...], shape: Shape) -> Shape:
-    """The micro-block that covers `shape` with the fewest elements."""
-    height, width, depth = shape
-    return min(
-        micro_blocks,
-        key=lambda micro: (
-            round_up(height, micro.height)
-            * round_up(width, micro.width)
-            * round_up(depth, micro.depth)
-        ),
-    )
 
 
 @lru_cache(maxsize=1024)

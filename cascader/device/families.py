@@ -46,7 +46,6 @@ class Traits(NamedTuple):
     # The bits of a channel's bias and multiplier, with 32-bit accumulators and with wide ones.
     scale_bits: tuple[tuple[int, int], tuple[int, int]] = ((40, 32), (40, 32))
     input_lanes: int = 8  # channels that the MAC array takes at once, however few there are
-    taps_at_once: int = 4
 
 
 # The U85 has none of these, and all the others.
@@ -71,6 +70,5 @@ FAMILIES = {
         most_links=3,
         scale_bits=((32, 31), (48, 15)),
         input_lanes=16,
-        taps_at_once=1,
     ),
 }

@@ -35,17 +35,13 @@ class Reach(NamedTuple):
     def window(self, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
         """The positions under the windows of each range, padding and upscaling included."""
         _, stride, span, padding, _ = self
-        if stride != 1:  # the search asks this so often that each pass over an array counts
-            start, stop = start * stride, stop * stride
-        beyond = span - stride - padding
-        return start - padding if padding else start, stop + beyond if beyond else stop
+        return start * stride - padding, (stop - 1) * stride + span - padding
 
     def needed(self, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
         """The stored positions that each range reads."""
         low, high = self.window(start, stop)
-        if self.upscale > 1:
-            low, high = low // self.upscale, ceil_div(high, self.upscale)
-        return np.maximum(low, 0) if self.padding else low, np.minimum(high, self.extent)
+        low, high = low // self.upscale, ceil_div(high, self.upscale)
+        return np.maximum(low, 0), np.minimum(high, self.extent)
 
     def padded(self, start: Ints, stop: Ints) -> tuple[Ints, Ints]:
         """How far each range reaches before and after the input."""
@@ -66,14 +62,6 @@ class Reach(NamedTuple):
         """The same reach with both axes numbered from their far end."""
         last = (outputs - 1) * self.stride + self.span - self.padding
         return self._replace(padding=last - self.extent * self.upscale)
-
-    def can_cut(self, outputs: int) -> bool:
-        """Whether every range that starts at a multiple of `upscale` can be a step of its own.
-
-        A step must read something, and an upscaled one must start on a stored position.
-        """
-        outside = max(self.padding, self.mirrored(outputs).padding)
-        return outside < self.span and self.padding % self.upscale == 0
 
 
 class Reaches(NamedTuple):
