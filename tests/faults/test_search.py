@@ -4,15 +4,16 @@ Those about what the user is told are with the commands, in tests/cli: brick pad
 a jump, too small a budget, a misspelt .ini key, and a board with an NPU that it lacks.
 """
 
-import cProfile
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cascader
+from cascader.engine.building import system_compiler
 from tests.support.plans import DEVICE
 from tests.support.tflite_models import ModelBuilder
 
@@ -31,19 +32,47 @@ def test_twin_branches_get_the_same_plan_under_every_hash_seed(tmp_path):
     assert others == [first] * 2
 
 
+# The compiler calls the first function in every basic block of the engine.
+COUNTER = """
+long long blocks;
+void __sanitizer_cov_trace_pc(void) { ++blocks; }
+"""
+# For each model, it prints Python's calls and the engine's blocks.
+COUNTING = """
+import cProfile, ctypes, sys
+import cascader
+from cascader.engine import calling
+
+counter, engine, device, *models = sys.argv[1:]
+blocks = ctypes.c_longlong.in_dll(ctypes.CDLL(counter), "blocks")
+calling.library = lambda: engine
+for model in models:
+    blocks.value = 0
+    with cProfile.Profile() as profile:
+        cascader.plan(model, device)
+    print(sum(entry.callcount for entry in profile.getstats()), blocks.value)
+"""
+
+
+@pytest.mark.skipif(not system_compiler(), reason="needs a C++ compiler")
 def test_planning_work_grows_linearly_with_repeats_of_a_convolution_and_a_cpu_operator(tmp_path):
-    def calls(repeats):
+    def repeated(count):
         model = ModelBuilder()
         x = model.input((1, 8, 8, 16))
-        for _ in range(repeats):
+        for _ in range(count):
             x = model.on_cpu(model.conv(x, 16))
-        path = model.save(tmp_path / f"{repeats}.tflite", x)
-        with cProfile.Profile() as profile:
-            cascader.plan(path, DEVICE)
-        return sum(entry.callcount for entry in profile.getstats())
+        return model.save(tmp_path / f"{count}.tflite", x)
 
-    calls(2)  # imports, and what all repeats share
-    assert calls(200) < 1.25 * 4 * calls(50)
+    counter, engine = tmp_path / "counter.so", tmp_path / "engine.so"
+    build = [*system_compiler(), "-shared", "-fPIC"]
+    subprocess.run([*build, "-xc", "-", "-o", counter], input=COUNTER, text=True, check=True)
+    source = Path(cascader.__file__).parent / "engine" / "src" / "engine.cpp"
+    flags = "-std=c++20", "-fsanitize-coverage=trace-pc"
+    subprocess.run([*build, *flags, source, counter, "-o", engine], check=True)
+    models = map(repeated, (2, 50, 200))  # the first for imports, and what all repeats share
+    command = [sys.executable, "-c", COUNTING, counter, engine, DEVICE, *models]
+    _, few, many = np.loadtxt(subprocess.check_output(command).splitlines())
+    assert all(many < 1.25 * 4 * few)
 
 
 def test_cycles_never_rise_with_the_budget_and_the_parts_add_up(tmp_path):
