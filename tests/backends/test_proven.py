@@ -200,7 +200,7 @@ def test_a_file_is_held_to_what_it_claims(filled):
     assert compiled().description == PROVEN_DESCRIPTION
     allowed = compiled(allow_unproven=True)
     assert "unproven on silicon" in cascader.verify(filled, allowed).verdict
-    claiming = type(allowed)(**vars(allowed) | {"description": PROVEN_DESCRIPTION})
+    claiming = replace(allowed, description=PROVEN_DESCRIPTION)
     with pytest.raises(VerificationError, match=r"unproven: .* a stride of 0"):
         cascader.verify(filled, claiming)
     assert cascader.verify(filled, claiming, allow_unproven=True).unproven
