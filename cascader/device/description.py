@@ -16,6 +16,7 @@ CountOrZero = Annotated[int, Meta(ge=0, le=1 << 20)]
 Hertz = Annotated[float, Meta(ge=1e3, le=1e11)]
 Capacity = Annotated[int, Meta(ge=0, le=1 << 40)]
 RelativeError = Annotated[float, Meta(ge=0, le=1000)]
+_MOST_BLOCK_EXTENT = 1024  # the legal blocks are kept in a table, by height and depth
 
 # At the NPU's clock, until a board is measured: the driver resets the NPU, sets its registers and
 # takes an interrupt.
@@ -55,6 +56,8 @@ class Npu(Description, frozen=True, kw_only=True):
     wrong_combinations: tuple[str, ...] = ()  # they failed on this board, and are never used
 
     def __post_init__(self) -> None:
+        if max(self.max_block) > _MOST_BLOCK_EXTENT:
+            raise ValueError(f"`max_block` exceeds {_MOST_BLOCK_EXTENT} along an axis")
         for block in self.micro_blocks:
             if not all(0 < own <= most for own, most in zip(block, self.max_block, strict=True)):
                 raise ValueError(f"micro-block {list(block)} is empty or exceeds `max_block`")

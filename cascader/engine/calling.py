@@ -22,12 +22,13 @@ _encode = msgpack.Encoder(enc_hook=operator.index).encode  # for handles and Num
 
 @cache
 def _engine() -> ctypes.PyDLL:
-    """It keeps the interpreter's lock, since threads share what it remembers."""
+    """It keeps the interpreter's lock, since threads share what it remembers of devices."""
     engine = ctypes.PyDLL(str(library()))
     text, size, address = ctypes.c_char_p, ctypes.c_int64, ctypes.c_void_p
     engine.cascader_call.argtypes = text, text, size, _Question, address, address
     engine.cascader_answer.argtypes = text, size
-    engine.cascader_drop.argtypes = (address,)
+    engine.cascader_drop.argtypes = engine.cascader_heed.argtypes = (address,)
+    engine.cascader_heed(ctypes.pythonapi.PyErr_CheckSignals)
     return engine
 
 

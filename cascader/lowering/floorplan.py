@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from threading import RLock
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cascader.engine.calling import Handle, call
@@ -47,13 +48,16 @@ class Posed:
 
     def __init__(self, problem: Problem, host: Host, effort: int = 1) -> None:
         self.problem, self.host, self._effort = problem, host, effort
+        # While the host answers a question, another thread could find a search half done.
+        self._lock = RLock()
 
     @cached_property
     def handle(self) -> Handle:
         return self.host.solver_for(self.problem, self._effort)
 
     def call(self, function: str, result: "TypeForm[_Result]", *arguments: object) -> _Result:
-        return call(function, result, *arguments, host=self.host)
+        with self._lock:
+            return call(function, result, *arguments, host=self.host)
 
     def lay_out(self, schedule: Schedule, budget_bytes: int, forbidden: int = 0) -> "Floorplan":
         """Places the schedule within the budget, or else as low as it can."""

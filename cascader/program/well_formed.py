@@ -110,6 +110,7 @@ def _is_sane_geometry(step: NpuStep, buffers: int) -> bool:
     places = (*step.padding, *(step.origin or ()), *(slot for _, slot in step.operations))
     return (
         _within((*step.block, *(step.micro_block or ())), 1, MAX_EXTENT)
+        and _within(step.phase, -MAX_EXTENT, MAX_EXTENT)
         and 0 <= min(places) <= max(places) <= MAX_ADDRESS
         and all(_is_sane_map(fm, buffers) for fm in (*step.inputs, step.ofm))
     )
@@ -132,7 +133,9 @@ def _is_sane_map(fm: FeatureMap, buffers: int, most: int = MAX_EXTENT) -> bool:
 def _is_sane_operation(operation: Operation) -> bool:
     window = operation.window
     dtypes = {operation.ifm_dtype, operation.ofm_dtype, operation.ifm2_dtype or operation.ifm_dtype}
-    steps = (window.stride_y, window.stride_x, window.dilation_y, window.dilation_x)
+    steps = [window.stride_y, window.stride_x, window.dilation_y, window.dilation_x]
+    if resampling := operation.resampling:
+        steps += (*resampling.rows, *resampling.columns)
     scales = [s for s in (operation.scale_a, operation.scale_b, operation.output_scale) if s]
     zero_points = (operation.ifm_zero_point, operation.ifm2_zero_point, operation.ofm_zero_point)
     numbers = (*zero_points, operation.scalar, *(operation.clamp or ()))
@@ -141,5 +144,6 @@ def _is_sane_operation(operation: Operation) -> bool:
         and _within((window.height, window.width, *steps), 1, MAX_EXTENT)
         and _within((scale.shift for scale in scales), 0, 63)
         and _within((*numbers, *(scale.multiplier for scale in scales)), -(1 << 31), 1 << 32)
+        and _within([operation.reverse], 0, 2)
         and 1 <= operation.accumulator_bits <= 64
     )

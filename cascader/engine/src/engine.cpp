@@ -290,4 +290,6 @@ EXPORT void cascader_answer(const char* bytes, Int size) {
     current_host->answer.emplace(bytes, size);
 }
 
+EXPORT void cascader_heed(int (*check)()) { check_signals = check; }
+
 EXPORT void cascader_drop(Handle* handle) { delete handle; }

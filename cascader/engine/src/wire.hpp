@@ -237,10 +237,17 @@ struct Host {
 struct HostFailed {};  // Python has the exception, and raises it once the engine has unwound
 inline thread_local Host* current_host = nullptr;
 
+// Runs Python's signal handlers. If one raises, as that of Ctrl-C does, so does the engine's call.
+inline int (*check_signals)() = nullptr;
+inline void heed_signals() {
+    if (check_signals()) throw HostFailed{};
+}
+
 template <class Answer, class... Arguments>
 Answer ask(std::string_view method, const Arguments&... arguments) {
     std::string question = Writer::bytes_of(std::tie(method, arguments...));
     current_host->answer.reset();
+    heed_signals();  // or a handler would run as the host is entered, where nothing can catch it
     current_host->question(question.data(), length(question));
     if (!current_host->answer) throw HostFailed{};
     return Reader(*current_host->answer).read<Answer>();

@@ -87,7 +87,10 @@ struct Program {
     vector<Step> steps;
     FIELDS(buffers, steps)
 
-    Memory memory_of(Int buffer) const { return buffers.at(buffer).memory; }
+    Memory memory_of(Int buffer) const {
+        if (buffer == TABLE_BUFFER) throw Refusal("A step reads the table memory as a buffer.");
+        return buffers.at(buffer).memory;
+    }
 
     // Memories are laid far apart, so that one number is an address.
     Int base_of(Int buffer) const {
