@@ -67,8 +67,8 @@ def main() -> bool:
         misses += (wrong := errors(planner, budgets))
         shown = f"{loss.max():.3f}", f"{least / smallest:.3f}", f"{max(wrong):.1%}"
         row(model.stem, int((loss > MOST_LOSS).sum()), *shown)
-    lost, near = np.mean(np.array(losses) > MOST_LOSS), np.mean(np.array(misses) <= MOST_ERROR)
-    print(f"\n{lost:.0%} of budgets lose; the mean ratio is {np.mean(losses):.4f}.")
+    lost, near = np.sum(np.array(losses) > MOST_LOSS), np.mean(np.array(misses) <= MOST_ERROR)
+    print(f"\n{lost} of {len(losses)} budgets lose; the worst ratio is {max(losses):.4f}.")
     print(f"{near:.0%} of {len(misses)} estimates are within {MOST_ERROR:.0%}.")
     print("A larger budget is", "never" if is_monotonic else "sometimes", "slower.")
     return bool(lost or near < LEAST_SHARE_NEAR or not is_monotonic)

@@ -197,11 +197,11 @@ class Ladder:
         return min(found, key=lambda each: (each.cycles, each.sram_bytes), default=None)
 
     def _may_beat(self, best: Best) -> bool:
-        """No rung that fits promises much more than the budget itself does, or the edge below."""
+        """No rung that fits promises much more than the budget does, or an edge beside it."""
         if not best.may_lose_to(self.unlimited.cycles):
             return False
         reach = min(best.reach_bytes, UNLIMITED)
-        rungs = map(self.rung, (reach, edge_below(reach)))
+        rungs = (self.rung(reach), self.rung(edge_below(reach)) or self.rung(edge_above(reach)))
         return any(rung and best.may_lose_to(rung.cycles) for rung in rungs)
 
     def _descent(self, best: Best) -> Iterator[Rung]:
@@ -213,7 +213,8 @@ class Ladder:
         high, upper = (self.top.sram_bytes, self.top) if is_ample else (high, self.rung(high))
         if not upper:  # a plan can take less than its estimate
             yield from self._lowest
-        while upper and best.may_lose_to(upper.cycles):
+            return
+        while True:  # the rung above the budget may lack cascades that only tight budgets price
             yield upper
             if not high:
                 return
@@ -224,6 +225,8 @@ class Ladder:
                 yield from lowest
                 return
             yield from self._between(low, lower, high, upper, best)
+            if not best.may_lose_to(lower.cycles):
+                return
             high, upper = low, lower
 
     def _between(self, low: int, lower: Rung, high: int, upper: Rung, best: Best) -> Iterator[Rung]:
