@@ -84,8 +84,7 @@ private:
 
     Block chosen(Shape shape) const {
         const Workload& workload = *job.workload;
-        if (workload.family == Family::Matmul &&
-            shape.height > 1) {  // each row is a step of its own
+        if (workload.kind == Kind::Matmul && shape.height > 1) {  // each row is a step of its own
             Block row = chosen({1, shape.width, shape.depth});
             return row.cycles *= shape.height, row;
         }

@@ -194,7 +194,7 @@ private:
 
     BlockPass other_input_pass(Int operand) const {
         // A product reads a pixel for each channel, anew for each block of pixels.
-        if (workload_.family == Family::Matmul && operand == 1 && workload_.has_ifm2)
+        if (workload_.kind == Kind::Matmul && operand == 1 && workload_.has_ifm2)
             return {1, z_.extent, z_.blocks, double(workload_.ifm_depth), slices_, planes_};
         auto [one_row, one_column, one_channel] = job_.inputs[operand].broadcast;
         return {one_row ? y_.blocks : y_.extent, one_column ? x_.blocks : x_.extent, x_.blocks,

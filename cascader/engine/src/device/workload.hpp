@@ -9,8 +9,8 @@
 constexpr Int SUBKERNEL = 8;     // a window runs in pieces of at most this height and width
 constexpr Int SCALE_BYTES = 10;  // per output channel: a bias, a multiplier and a shift
 
-enum class Family { Conv, Depthwise, Matmul, ReduceSum, Elementwise, Pool };
-inline auto names_of(Family) {
+enum class Kind { Conv, Depthwise, Matmul, ReduceSum, Elementwise, Pool };
+inline auto names_of(Kind) {
     return array{"conv", "depthwise", "matmul", "reduce_sum", "elementwise", "pool"};
 }
 
@@ -78,7 +78,7 @@ class BlockChoices;
 
 struct Workload {
     std::string name;
-    Family family;
+    Kind kind;
     Window window;
     Upscale upscale;
     optional<Resampling> resampling;
@@ -91,14 +91,14 @@ struct Workload {
     Int links;
     Int pixels;  // of the whole output, which one copy of the weights to SRAM serves
     vector<Mode> modes;
-    FIELDS(name, family, window, upscale, resampling, stored_axes, reversed_axis, ifm_depth,
+    FIELDS(name, kind, window, upscale, resampling, stored_axes, reversed_axis, ifm_depth,
            input_bytes, output_bytes, has_ifm2, looks_up, links, pixels, modes)
 
     mutable vector<std::shared_ptr<BlockChoices>> choices;  // for each device and job so far
 
-    bool is_weighted() const { return family == Family::Conv || family == Family::Depthwise; }
+    bool is_weighted() const { return kind == Kind::Conv || kind == Kind::Depthwise; }
     bool reads_all_channels() const {
-        return family == Family::Conv || family == Family::ReduceSum || family == Family::Matmul;
+        return kind == Kind::Conv || kind == Kind::ReduceSum || kind == Kind::Matmul;
     }
     bool rearranges() const { return stored_axes != array<Int, 3>{0, 1, 2} || reversed_axis; }
 
@@ -125,7 +125,7 @@ struct Workload {
 
     // Of the first input, unless it is resampled.
     Reaches reaches(Padding padding, Shape read, Shape written) const {
-        if (family == Family::Elementwise) return elementwise_reaches(read, written);
+        if (kind == Kind::Elementwise) return elementwise_reaches(read, written);
         Int factor = upscale == Upscale::None ? 1 : 2;
         return {
             {read.height, window.stride_y, window.span_y(), padding.top, factor},

@@ -71,8 +71,8 @@ inline Int allowed_by_older_core(const Npu& npu, LastBlocks& before, const Step&
     const FeatureMap& read = step.inputs[operand];
     const Window& window = step.workload->window;
     Shape shape = read.shape, micro = npu.micro_blocks[0];
-    Int slab = step.workload->family == Family::Conv ? SLAB_BYTES / step.workload->input_bytes[0]
-                                                     : shape.depth;
+    Int slab = step.workload->kind == Kind::Conv ? SLAB_BYTES / step.workload->input_bytes[0]
+                                                 : shape.depth;
     Shape size = input_of(step.block, window, slab);
     Int height =
         round_up(size.height - max<Int>(window.span_y() - npu.max_block.height, 0), micro.height);

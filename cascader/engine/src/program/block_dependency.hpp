@@ -74,7 +74,7 @@ private:
 // The most that is safe for one input. Any but the first is read like an elementwise operand.
 inline Int safe_dependency(const Npu& npu, LastBlocks& before, const Step& step, Int operand) {
     const Workload& workload = *step.workload;
-    bool is_filter = workload.family == Family::Matmul && operand == 1;
+    bool is_filter = workload.kind == Kind::Matmul && operand == 1;
     if (workload.resampling || is_filter)
         return 0;  // these do not read in the order of their blocks
     const FeatureMap& read = step.inputs[operand];

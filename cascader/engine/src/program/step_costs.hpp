@@ -94,7 +94,7 @@ inline Counts kernel_counts(const Step& step) {
         reaches.columns =
             resized_reach(resize->sampling, resize->columns, source.width, step.padding.left);
     }
-    bool sums = workload.reads_all_channels(), is_product = workload.family == Family::Matmul;
+    bool sums = workload.reads_all_channels(), is_product = workload.kind == Kind::Matmul;
     Counts counts;
     if (workload.is_weighted() || is_product)
         counts.macs = shape.elements() * workload.window.height * workload.window.width *

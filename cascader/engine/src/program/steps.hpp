@@ -68,7 +68,7 @@ struct Step {
 
     bool is_in_stream() const { return unit == Unit::Kernel || unit == Unit::Dma; }
     bool is_elementwise(Int operand) const {
-        return workload->family == Family::Elementwise || operand > workload->has_ifm2;
+        return workload->kind == Kind::Elementwise || operand > workload->has_ifm2;
     }
     const Mode& its_mode() const {
         return mode < 0 ? workload->least_wasteful(computed()) : workload->modes[mode];

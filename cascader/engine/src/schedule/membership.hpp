@@ -34,7 +34,7 @@ public:
         if (tiling_.bands > 1 && !stage_.can_cut(&Reaches::columns, stage_.shape().width))
             return false;
         // The channels of a product follow the columns of its second input.
-        if (tiling_.depth && stage_.is(Family::Matmul)) return false;
+        if (tiling_.depth && stage_.is(Kind::Matmul)) return false;
         if ((stage_.in_order && tiling_.has_passes()) || (tiling_.upward && stage_.quantum > 1))
             return false;
         if (sees_rewritten_variable()) return false;

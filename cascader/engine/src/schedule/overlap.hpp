@@ -50,7 +50,7 @@ inline bool mirrors(const Problem& problem, const Access& read, const Access& wr
 // An elementwise stage that runs whole may put each result where this operand of it was.
 inline optional<Int> overwritten(const Problem& problem, Int index) {
     const Stage& stage = problem.stage(index);
-    if (!stage.is(Family::Elementwise) || !stage.write().origin ||
+    if (!stage.is(Kind::Elementwise) || !stage.write().origin ||
         problem.written(index).first != index)
         return nullopt;
     for (const Access& own : stage.reads) {

@@ -47,7 +47,7 @@ void for_each_piece(const Interleaving& weave, Int index, Visit visit) {
     for (Int operand = 0; operand < length(stage.reads); ++operand)
         check(stage.reads[operand], &stage.reaches[operand].rows);
     check(stage.write(), nullptr);
-    bool takes_one_row = stage.is(Family::Matmul);
+    bool takes_one_row = stage.is(Kind::Matmul);
     for (Int stripe = 0; stripe < length(weave.lane(index).rows); ++stripe) {
         auto [start, stop] = stripe_from_top(weave, index, stripe);
         do {

@@ -61,7 +61,7 @@ struct Stage {
     const Access& write() const { return writes[0]; }
     Shape shape() const { return write().shape; }
     bool has_filter() const { return workload && workload->is_weighted(); }
-    bool is(Family family) const { return workload && workload->family == family; }
+    bool is(Kind kind) const { return workload && workload->kind == kind; }
 
     bool can_cut(Reach Reaches::* axis, Int outputs) const {
         return divisible && std::all_of(windows.begin(), windows.end(),

@@ -31,28 +31,28 @@ public:
     template <class Visit>
     void for_each_striped(Int first, Int budget_bytes, Int forbidden, Visit visit) {
         Int fullest = 0,
-            kinds = forbidden & (Technique::OVERLAP | Technique::ROLLING) ? KINDS : STANDBY;
+            tiers = forbidden & (Technique::OVERLAP | Technique::ROLLING) ? TIERS : STANDBY;
         for (Int last = first; last < problem.count() && last - first < most_stages(); ++last) {
             if (last > first && !is_worth_crossing(last, budget_bytes)) return;
             fullest = max(fullest, with_weights(last));
             if (!may_end(last, budget_bytes)) continue;
-            // The costly kinds serve only where whole stages do not fit.
+            // The costly tiers serve only where whole stages do not fit.
             bool is_forced = fullest >= budget_bytes || problem.is_small();
-            for (Int kind = PLAIN; kind < (is_forced ? kinds : COSTLY); ++kind) {
+            for (Int tier = PLAIN; tier < (is_forced ? tiers : COSTLY); ++tier) {
                 Ending& ending = striped_[last];
-                if (last - first >= ending.surveyed[kind]) survey(last, kind, budget_bytes);
+                if (last - first >= ending.surveyed[tier]) survey(last, tier, budget_bytes);
                 if (last - first < length(ending.edges))
-                    visit(last + 1, ending.edges[last - first].candidates[kind]);
+                    visit(last + 1, ending.edges[last - first].candidates[tier]);
             }
         }
     }
 
 private:
-    enum Kind {
+    enum Tier {
         PLAIN,
         COSTLY,   // with bands, or with all shared rows computed again
         STANDBY,  // likewise, where plain stripes that overlap take no more bytes and no more steps
-        KINDS
+        TIERS
     };
     static constexpr Int THIN_ROWS =
         4;          // computing rows twice in place of padding pays only in these
@@ -78,11 +78,11 @@ private:
         vector<Entry> entries = {};
         vector<Merit> merits = {};
         vector<Offer> offers = {};
-        array<Candidates, KINDS> candidates = {};
+        array<Candidates, TIERS> candidates = {};
     };
     struct Ending {
         vector<Edge> edges;               // by how many stages each starts before the last
-        array<Int, KINDS> surveyed = {};  // how many of those, for each kind
+        array<Int, TIERS> surveyed = {};  // how many of those, for each tier
     };
     Pricer pricer_;
     vector<Int> cuts_, whole_bytes_;
@@ -90,7 +90,7 @@ private:
     // These are for the survey that is under way.
     vector<Tiling> tilings_;
     Range backs_;
-    Int kind_ = PLAIN;
+    Int tier_ = PLAIN;
 
     Int most_stages() const { return 48 * problem.effort; }
 
@@ -136,21 +136,21 @@ private:
     }
 
     // Goes on from where the last survey of these ended, as far back as this budget needs.
-    void survey(Int last, Int kind, Int budget_bytes) {
+    void survey(Int last, Int tier, Int budget_bytes) {
         Ending& ending = striped_[last];
         if (ending.edges.empty()) ending.edges = edges_ending_at(last);
         Int reach = 1;
         while (reach <= last && is_worth_crossing(last + 1 - reach, budget_bytes)) ++reach;
-        backs_ = {ending.surveyed[kind], min(reach, length(ending.edges))}, tilings_.clear(),
-        kind_ = kind;
+        backs_ = {ending.surveyed[tier], min(reach, length(ending.edges))}, tilings_.clear(),
+        tier_ = tier;
         while (backs_.size() > 0 && !ending.edges[backs_.stop - 1].may_start) --backs_.stop;
-        if (backs_.size() > 0 && !(kind == STANDBY && problem.is_small())) {
+        if (backs_.size() > 0 && !(tier == STANDBY && problem.is_small())) {
             ask<optional<Int>>("surveying", last, problem.count());
-            kind == PLAIN ? try_plain(last) : try_costly(last);
+            tier == PLAIN ? try_plain(last) : try_costly(last);
         }
         for (Int back = backs_.start; back < backs_.stop; ++back)
-            ending.edges[back].candidates[kind] = unbeaten(last - back, last, ending.edges[back]);
-        ending.surveyed[kind] = reach;
+            ending.edges[back].candidates[tier] = unbeaten(last - back, last, ending.edges[back]);
+        ending.surveyed[tier] = reach;
     }
 
     vector<Edge> edges_ending_at(Int last) const {
@@ -242,8 +242,8 @@ private:
         }
     }
 
-    Kind kind_of(const Edge& edge, MapBytes maps, Int steps) const {
-        if (kind_ == PLAIN) return PLAIN;
+    Tier tier_of(const Edge& edge, MapBytes maps, Int steps) const {
+        if (tier_ == PLAIN) return PLAIN;
         bool is_outdone =
             std::any_of(edge.entries.begin(), edge.entries.end(), [&](const Entry& other) {
                 return other.steps <= steps && other.maps.overlapped <= maps.overlapped &&
@@ -254,7 +254,7 @@ private:
 
     void note(Edge& edge, MapBytes maps) {
         Int steps = pricer_.weave.stripes() * pricer_.weave.tiling.bands;
-        if (kind_of(edge, maps, steps) != kind_) return;
+        if (tier_of(edge, maps, steps) != tier_) return;
         pricer_.refresh(maps);
         auto [slow, fast] = pricer_.slowest_and_fastest();
         Entry own{maps, slow, fast, pricer_.weave.techniques, steps};

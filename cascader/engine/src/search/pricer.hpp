@@ -290,7 +290,7 @@ private:
                             its.count};
         }
         Shape shape = before.shape();
-        Int steps = before.is(Family::Matmul) ? std::exchange(shape.height, 1) : 1;
+        Int steps = before.is(Kind::Matmul) ? std::exchange(shape.height, 1) : 1;
         return Producer{shape, &choices_for(index - 1, nullptr)[buffered]->best(shape), steps};
     }
 };

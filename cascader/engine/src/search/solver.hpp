@@ -163,6 +163,7 @@ private:
     optional<Proposal> among_all(const Question& question, Int scope_bytes, Shortlist& shortlist) {
         Cuts cuts(problem.count(), question.budget_bytes, question.terms);
         for (Int first = problem.count(); first--;) {
+            heed_signals();
             if (problem.cut_bytes[first] > question.budget_bytes) continue;
             for_each_run(
                 first, scope_bytes, question.terms.forbidden,

@@ -38,7 +38,7 @@ inline std::set<Int> band_counts_for(const Problem& problem, Int last) {
     };
     Int most = height * width <= FEW_PIXELS ? width : EVERY_COUNT * problem.effort;
     for (Int count = 1; count <= most; ++count) add(count);
-    if (stage.is(Family::Matmul) || height == 1)  // attention has few rows: one for each head
+    if (stage.is(Kind::Matmul) || height == 1)  // attention has few rows: one for each head
         for (Int count : {12, 16, 32, 64}) add(count);
     return counts;
 }
