@@ -207,7 +207,7 @@ private:
             return first <= last;
         };
         walk(last, tiling, is_new);
-        if (tiling.bands > 1 && !problem.is_small()) return;
+        if (tiling.bands > 1 && tiling.height > 1 && !problem.is_small()) return;
         if (weave.first <= last && may_turn(weave.first))
             walk(last, tiling.turned(), [&] { return is_new() && may_turn(weave.first); });
     }

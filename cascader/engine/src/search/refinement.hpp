@@ -16,7 +16,11 @@ public:
             Candidates found;
             if (plain.first == plain.last) return found;
             add_other_weights(found, plain);
-            if (plain.tiling.height && !plain.tiling.recompute) add_mixed_heights(found, plain);
+            if (plain.tiling.height) {
+                plain.tiling.recompute =
+                    false;  // with the right heights, rolling may be the better after all
+                add_mixed_heights(found, plain);
+            }
             return found;
         });
     }
@@ -42,15 +46,39 @@ private:
         }
     }
 
-    // From its own heights, and from half of them.
+    // From its own heights, and from half of them. Those leave room for wider bands.
     void add_mixed_heights(Candidates& found, Cascade cascade) {
         vector<Int> own;
         for (Int back = 0; back <= cascade.last - cascade.first; ++back)
             own.push_back(cascade.tiling.rows_of(back));
         vector<Int> halved = own;
         for (Int& rows : halved) rows = (rows + 1) / 2;
-        cascade.tiling.heights = own, add_ever_taller(found, cascade);
-        if (halved != own) cascade.tiling.heights = halved, add_ever_taller(found, cascade);
+        cascade.tiling.heights = own, add_ever_taller(found, cascade),
+        add_taller_runs(found, cascade);
+        if (halved == own) return;
+        cascade.tiling.heights = halved, add_ever_taller(found, cascade);
+        for (Int bands : band_counts_for(problem_, cascade.last))
+            if (1 < bands && bands < cascade.tiling.bands &&
+                3 * bands >= 2 * cascade.tiling.bands) {
+                Cascade wider = cascade;
+                wider.tiling.bands = bands, add_ever_taller(found, wider);
+            }
+    }
+
+    // Doubles the stripes of one stage, or of it and all before it.
+    void add_taller_runs(Candidates& found, const Cascade& cascade) {
+        constexpr Int MOST_STAGES = 12;
+        Int count = length(cascade.tiling.heights);
+        if (count > MOST_STAGES * problem_.effort) return;
+        for (Int start = 0; start < count; ++start)
+            for (Int stop : std::set{start + 1, count}) {
+                Cascade taller = cascade;
+                for (Int back = start; back < stop; ++back)
+                    if (Int& rows = taller.tiling.heights[back];
+                        rows < problem_.stage(cascade.last - back).shape().height)
+                        rows *= 2;
+                if (taller != cascade) add_with_fewer_weights(found, taller);
+            }
     }
 
     // Doubles one stage's stripes after another, best value first.
@@ -65,9 +93,16 @@ private:
                     most = worth, best = index;
             if (!most) return;
             heights[cascade.last - best] *= 2;
-            if (!pricer_.become(cascade.stretch())) return;
-            found.push_back(pricer_.candidate(pricer_.subset_of(cascade.buffered)));
+            if (!add_with_fewer_weights(found, cascade)) return;
         }
+    }
+
+    // As it is, and with no weights in the SRAM, which taller stripes may put to better use.
+    bool add_with_fewer_weights(Candidates& found, const Cascade& cascade) {
+        if (!pricer_.become(cascade.stretch())) return false;
+        found.push_back(pricer_.candidate(pricer_.subset_of(cascade.buffered)));
+        if (!cascade.buffered.empty()) found.push_back(pricer_.candidate(0));
+        return true;
     }
 
     // Roughly, the cycles that it saves for each byte that it takes.
