@@ -7,9 +7,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from _thread import interrupt_main
 from concurrent.futures import ThreadPoolExecutor
-from itertools import starmap
+from itertools import groupby, starmap
+from threading import get_ident
 
 import pytest
 
@@ -18,6 +20,7 @@ from cascader.engine import building, calling
 from cascader.lowering.host import Host
 from cascader.program.plan_io import decode_plan, encode_plan
 from cascader.program.timeline import time_program
+from cascader.search.solver import Solver, Terms
 from tests.support import plan_edits
 from tests.support.plans import DEVICE
 from tests.support.tflite_models import ModelBuilder
@@ -117,16 +120,18 @@ def test_a_signal_that_arrives_in_the_engine_raises_what_its_handler_does(net, m
     assert raised.type is Stop
 
 
-def test_threads_may_share_a_planner(net):
-    budgets = [point.sram_bytes + 64 for point in cascader.Planner(net, DEVICE).frontier] * 2
-    expected = list(map(cascader.Planner(net, DEVICE).choose, budgets))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            assert list(pool.map(cascader.Planner(net, DEVICE).choose, budgets)) == expected
-    finally:
-        sys.setswitchinterval(interval)
+def test_a_thread_waits_for_the_search_that_another_has_begun(net, monkeypatch):
+    problem, *_ = cascader.Planner(net, DEVICE)._frontier.problems
+    solver, askers = Solver(problem, Host(problem), effort=1), []
+
+    def surveying(*_):
+        askers.append(get_ident())
+        time.sleep(0.01)  # which lets the other run
+
+    monkeypatch.setattr(Host, "surveying", surveying)
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(solver.propose, (20_000, 20_016), [Terms()] * 2))
+    assert len(askers) > 2 and len(list(groupby(askers))) <= 2
 
 
 @pytest.fixture(scope="module")
