@@ -32,6 +32,7 @@ from cascader.operators.flow import INNER_JUNCTION_OPS
 from cascader.options import ReadOptions, SearchOptions
 from cascader.program.paths import has_loops
 from cascader.program.plan_file import FrontierPoint, Point
+from cascader.search.solver import UNLIMITED
 
 Objective = Literal["size", "performance"]
 TIMEOUT_SECONDS = 300.0
@@ -113,7 +114,7 @@ def compare(
         model=Path(model).name,
         device=device,
         vela=vela,
-        frontier=planner.frontier,
+        frontier=_frontier(planner),
         in_equal_sram={name: _within(planner, each.sram_bytes) for name, each in vela.items()},
         cpu_operators=cpu_operators,
         notes=(
@@ -124,6 +125,14 @@ def compare(
             *_caveats(device, cpu_operators, vela["performance"].cpu_operators),
         ),
     )
+
+
+def _frontier(planner: Planner) -> tuple[FrontierPoint, ...]:
+    """As `plan` lists it: the fastest plan has had a longer search than the points."""
+    fastest, points = planner.choose(UNLIMITED).point, planner.frontier
+    if fastest.cycles + fastest.cpu_cycles >= points[-1].cycles + points[-1].cpu_cycles:
+        return points
+    return (*(point for point in points if point.sram_bytes < fastest.sram_bytes), fastest)
 
 
 def _within(planner: Planner, sram_bytes: int) -> Point | None:
