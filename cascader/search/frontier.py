@@ -77,7 +77,7 @@ class Frontier:
         return solvers, Terms(forbidden_by(options), paths=_PATHS * options.effort)
 
     def fitting(self, limit_bytes: int | None, beside: Beside = NOTHING) -> Outcome | None:
-        """The fastest plan that fits, if any does. A larger limit is never slower."""
+        """The fastest plan that fits, if any does."""
         limit = UNLIMITED if limit_bytes is None else limit_bytes
         best = Best(limit, beside, doubt_for(self._stages))
         own, *others = self._ladders

@@ -3,10 +3,11 @@
 Some budgets are *rungs*, and each rung has a proposal. Which they are depends on the model alone:
 three in each octave, and between two of them as many halfway points as it takes for neighbours to
 promise nearly the same cycles. The answer to a budget is the fastest of all the rungs' plans that
-fit it. A larger budget chooses among more of the same plans, and so is never slower.
+fit it. A larger budget chooses among more of the same plans.
 
 Few rungs are ever looked at. The walk starts at the budget and goes down, and ends where the
-estimates show that no lower rung can beat a plan that is already timed.
+estimates show that no lower rung can beat a plan that is already timed. So a larger budget is never
+slower, unless a plan beats its estimate by more than `_DOUBTS`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,7 +24,7 @@ _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.01  # of the cycles; no rung lies between two that promise so nearly the same
 # How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
 # cancel among many, and timing a few more plans of few stages costs little.
-_DOUBTS = {16: 0.04, 48: 0.02, inf: 0.01}
+_DOUBTS = {16: 0.04, inf: 0.02}
 _WORTH_MORE_SRAM = 0.004  # of the cycles
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
