@@ -145,6 +145,7 @@ def stored(tmp_path_factory):
         (r'"phase":\[-?\d+', f'"phase":[{1 << 63}', "out of range"),
         (r'("resampling":\["\w+",\[\d+),\d+', r"\1,0", "no register could hold"),
         (r'"max_block":\[\d+', '"max_block":[1048576', "`max_block` exceeds 1024"),
+        (r'("micro_blocks":\[\[\d+,\d+),\d+', r"\1,3", "no multiple of 8"),
         (r'"source":\[\d+', '"source":[-1', "reads the table memory as a buffer"),
     ],
 )

@@ -61,6 +61,8 @@ class Npu(Description, frozen=True, kw_only=True):
         for block in self.micro_blocks:
             if not all(0 < own <= most for own, most in zip(block, self.max_block, strict=True)):
                 raise ValueError(f"micro-block {list(block)} is empty or exceeds `max_block`")
+            if self.traits.chooses_micro_block and block.depth % 8:  # its weights come in eights
+                raise ValueError(f"the depth of micro-block {list(block)} is no multiple of 8")
         if not isinstance(self.storage, self.traits.storage):
             raise ValueError(f"`storage` is not of the kind that a {self.family} has")
 
