@@ -21,6 +21,9 @@ public:
                     false;  // with the right heights, rolling may be the better after all
                 add_mixed_heights(found, plain);
             }
+            // With one more stage, the thinnest stripes may have room to grow.
+            if (plain.first && plain.tiling.height == 1 && plain.tiling.heights.empty())
+                add_mixed_heights(found, {plain.first - 1, plain.last, plain.tiling});
             return found;
         });
     }

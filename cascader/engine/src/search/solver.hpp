@@ -142,7 +142,8 @@ private:
                 const Candidates& near = refinement_.near(each.cascade);
                 if (near.empty() || contains(added, &near)) continue;
                 added.push_back(&near);
-                for (const Candidate& other : near) shortlist[each.cascade.first].push_back(&other);
+                for (const Candidate& other : near)
+                    shortlist[other.cascade.first].push_back(&other);
             }
             auto better = length(added) > known ? among(question, shortlist) : nullopt;
             if (!better || better->cycles >= best->cycles) break;
