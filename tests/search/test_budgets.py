@@ -76,7 +76,8 @@ def test_heights_may_differ_along_a_cascade(path):
     assert [part.stripe.height for part in plan.parts] == [3, 1, 8, 4, 1, 2]
 
 
-def test_spare_bytes_go_to_taller_stripes_in_the_first_parts(path, planner):
+def test_spare_bytes_go_to_taller_stripes_in_the_first_parts(path):
+    planner = cascader.Planner(path, DEVICE, search=SearchOptions(without=("overlap", "in-place")))
     for thin in range(1, 6):
         given = one_cascade(path, 1, heights=(1,) * thin + (2,) * (6 - thin)).summary
         assert planner.choose(given.sram_bytes).summary.cycles <= given.cycles * 1.005
