@@ -76,10 +76,16 @@ def test_heights_may_differ_along_a_cascade(path):
     assert [part.stripe.height for part in plan.parts] == [3, 1, 8, 4, 1, 2]
 
 
-def test_spare_bytes_go_to_taller_stripes_in_the_first_parts(path):
-    planner = cascader.Planner(path, DEVICE, search=SearchOptions(without=("overlap", "in-place")))
-    for thin in range(1, 6):
-        given = one_cascade(path, 1, heights=(1,) * thin + (2,) * (6 - thin)).summary
+def test_spare_bytes_go_to_taller_stripes_in_the_first_parts(tmp_path):
+    """No map but the input fits whole, and the later Parts have no room for two rows."""
+    model, without = ModelBuilder(), ("overlap", "in-place", "tiles")
+    x = model.conv(model.input((1, 48, 5, 1)), 64)
+    for _ in range(3):
+        x = model.conv(model.depthwise(x), 64, 1)
+    path = model.save(tmp_path / "model.tflite", model.conv(x, 1, 1))
+    planner = cascader.Planner(path, DEVICE, search=SearchOptions(without=without))
+    for thin in range(1, len(planner.choose().parts)):
+        given = one_cascade(path, 2, heights=(1,) * thin).summary
         assert planner.choose(given.sram_bytes).summary.cycles <= given.cycles * 1.005
 
 
