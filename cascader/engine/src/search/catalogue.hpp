@@ -322,6 +322,7 @@ private:
                 pricer_.candidate({first, last, tilings_[offer->tiling]}, offer->buffered, price));
         }
         sort_by(found, [](const Candidate& each) { return each.price.cycles; });
+        found.shrink_to_fit(), kept.shrink_to_fit();  // these are most of a search's memory
         return found;
     }
 };

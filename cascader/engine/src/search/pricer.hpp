@@ -162,6 +162,7 @@ public:
     // These two need only the stretch, whatever is being priced now.
     Candidate candidate(const Stretch& stretch, const Subset& buffered, const Price& price) {
         Candidate found{price, {stretch.first, stretch.last, stretch.tiling}, {}};
+        found.cascade.buffered.reserve(buffered.count()), found.loads.reserve(buffered.count());
         for (Int index = stretch.first; index <= stretch.last; ++index) {
             if (!buffered[stretch.last - index]) continue;
             found.cascade.buffered.push_back(index);
