@@ -58,7 +58,7 @@ struct Stage {
     mutable Memo<vector<WeightSlice>> slicings;
     mutable Memo<Int> own_cycles;
 
-    const Access& write() const { return writes[0]; }
+    const Access& write() const { return writes.at(0); }
     Shape shape() const { return write().shape; }
     bool has_filter() const { return workload && workload->is_weighted(); }
     bool is(Kind kind) const { return workload && workload->kind == kind; }

@@ -51,6 +51,8 @@ private:
 
     // From its own heights, and from half of them. Those leave room for wider bands.
     void add_mixed_heights(Candidates& found, Cascade cascade) {
+        if (!pricer_.become(cascade.stretch())) return;
+
         vector<Int> own;
         for (Int back = 0; back <= cascade.last - cascade.first; ++back)
             own.push_back(cascade.tiling.rows_of(back));
