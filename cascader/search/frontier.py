@@ -21,6 +21,7 @@ from cascader.progress import counting
 from cascader.search.arrangements import Arrangements
 from cascader.search.freedom import forbidden_by, with_narrower
 from cascader.search.ladder import (
+    FEW_STAGES,
     NOTHING,
     Beside,
     Best,
@@ -39,7 +40,6 @@ _POINTS = {1: 9, 2: 20, 3: 24}  # of the frontier at most, by effort
 _SRAM_WEIGHT = 0.3  # how much doubling the SRAM counts as progress, against halving the cycles
 _WORTH_A_POINT = 0.01  # of the cycles; points that are closer have nothing of note between them
 _WIDE_GAP = 1.5  # times the even distance
-_FEW_STAGES = 16  # with more, the points are not searched to the last percent
 # An estimate errs by a few hundred cycles. In so few, that can hide the best plan.
 _FEW_CYCLES, _RUNNERS_UP = 20_000, 2
 _STEP_PRICES = (1e2, 4e2, 2e3, 1e4, 1e5, 1e8)  # in cycles; the last leaves only the fewest steps
@@ -64,7 +64,7 @@ class Frontier:
 
     @cached_property
     def _ladders(self) -> list[Ladder]:
-        """Its own first. With those of less effort and fewer techniques, it cannot lose."""
+        """Its own first, then those of less effort and fewer techniques."""
         efforts = (replace(self.options, effort=n) for n in range(1, self.options.effort + 1))
         searches = (self._search(each) for own in efforts for each in with_narrower(own))
         own, *others = (Ladder(*each) for each in dict.fromkeys(searches))
@@ -107,10 +107,10 @@ class Frontier:
         """Bytes rising and cycles falling. A point's bytes give that point or a better one."""
         ladder = self._ladders[0]
         search: Callable[[int], Outcome | None]
-        if self._stages <= _FEW_STAGES or self.options.effort > 1:
+        if self._stages <= FEW_STAGES or self.options.effort > 1:
             search, least = self._best_for_its_bytes, self.smallest
             fastest: Outcome | None = search(UNLIMITED)
-        else:
+        else:  # the last percent of every point would take too long
             search, least, fastest = self._glimpse, ladder.smallest, ladder.within(UNLIMITED)
         between = map(search, counting("plans", self._telling_budgets(least)))
         return pareto(filter(None, [least, *between, fastest]))

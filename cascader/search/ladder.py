@@ -7,13 +7,13 @@ fit it. A larger budget chooses among more of the same plans.
 
 Few rungs are ever looked at. The walk starts at the budget and goes down, and ends where the
 estimates show that no lower rung can beat a plan that is already timed. So a larger budget is never
-slower, unless a plan beats its estimate by more than `_DOUBTS`.
+slower, unless a plan beats its estimate by more than `doubt_for` allows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import product
-from math import ceil, inf, log2
+from math import ceil, log2
 from typing import NamedTuple
 
 from cascader.device.memory import ALIGNMENT
@@ -22,9 +22,9 @@ from cascader.search.solver import UNLIMITED, Attempts, Proposal, Solver, Terms
 
 _RUNGS_PER_OCTAVE = 3
 _CLOSE = 0.01  # of the cycles; no rung lies between two that promise so nearly the same
-# How much faster than its estimate a plan may turn out, in graphs of up to so many stages. Errors
-# cancel among many, and timing a few more plans of few stages costs little.
-_DOUBTS = {16: 0.04, inf: 0.02}
+FEW_STAGES = 16  # whose plans cost little to time
+# How much faster than its estimate a plan may turn out. Among many stages, errors cancel.
+_DOUBT, _DOUBT_OF_FEW = 0.02, 0.04
 _WORTH_MORE_SRAM = 0.004  # of the cycles
 _CAUTIONS = (0, 0.1, 0.5, 2, 100)
 _SHARED = 0.75  # of the SRAM beside one plan, that is taken to lie beside every other
@@ -95,7 +95,7 @@ class Best:
 
 
 def doubt_for(stages: int) -> float:
-    return next(doubt for most, doubt in _DOUBTS.items() if stages <= most)
+    return _DOUBT_OF_FEW if stages <= FEW_STAGES else _DOUBT
 
 
 class Ladder:
