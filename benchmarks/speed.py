@@ -42,6 +42,7 @@ def times(model: Path, output: Path, runs: int) -> list[float]:
     budget = math.isqrt(frontier[0]["total_sram_bytes"] * frontier[-1]["total_sram_bytes"])
     works = (
         partial(by_vela, model, device, "performance", VelaRun(), None),
+        partial(cascader, "plan", *given),
         partial(cascader, "plan", *given, "--sram", budget),
         partial(cascader, "compile", *given, "--sram", budget, "-o", output),
     )
@@ -54,16 +55,17 @@ def main() -> bool:
     parser.add_argument("names", nargs="*", help="in MODELS, or paths; default: the benchmark set")
     parser.add_argument("--runs", type=int, default=3)
     arguments, ratios = parser.parse_args(), []
-    heading("Model", "Vela, s", "Plan, s", "Compile, s", "Plan / Vela", "Compile / Vela")
+    commands = "Plan", "Plan in the budget", "Compile"
+    heading("Model", "Vela, s", *(name + unit for unit in (", s", " / Vela") for name in commands))
     with TemporaryDirectory() as folder:
         for model in models_of(arguments.models, arguments.names):
             vela, *ours = times(model, Path(folder, "ours.tflite"), arguments.runs)
             ratios.append([each / vela for each in ours])
             row(model.stem, vela, *ours, *ratios[-1])
     mean, worst = means(ratios), [*map(max, zip(*ratios, strict=True))]
-    row("**Geometric mean**", "", "", "", *mean)
-    row("**Worst**", "", "", "", *worst)
-    return mean[0] > MOST_PLAN or worst[0] > MOST_PLAN_OF_ANY or mean[1] > MOST_COMPILE
+    row("**Geometric mean**", *[""] * 4, *mean)
+    row("**Worst**", *[""] * 4, *worst)
+    return max(mean[:2]) > MOST_PLAN or max(worst[:2]) > MOST_PLAN_OF_ANY or mean[2] > MOST_COMPILE
 
 
 if __name__ == "__main__":
